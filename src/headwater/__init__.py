@@ -1,0 +1,28 @@
+"""Online machine learning for sensor streams."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headwater.core.errors import HeadwaterError
+
+if TYPE_CHECKING:
+    from headwater.api.forecast import forecast
+    from headwater.api.pipeline import Pipeline
+    from headwater.api.read import read
+    from headwater.api.run import check, run
+
+__all__ = ["HeadwaterError", "Pipeline", "check", "forecast", "read", "run"]
+
+# Loaded on first use, so that `import headwater` and `headwater --help` stay quick.
+_MODULES = {"Pipeline": "pipeline", "check": "run", "forecast": "forecast", "read": "read", "run": "run"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'headwater' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"headwater.api.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

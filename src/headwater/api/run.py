@@ -1,0 +1,67 @@
+"""Running a flow on files and frames."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from headwater.core.errors import HeadwaterError
+from headwater.engine.backtest import Options, backtest
+from headwater.engine.intake import find_pieces, sample_layout
+from headwater.engine.results import Results
+from headwater.flow.flow import Flow, FlowLike
+from headwater.flow.plan import Plan
+from headwater.formats.layout import declared_layout
+from headwater.store.staging import staged
+
+
+def run(
+    flow: FlowLike,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    state: str | os.PathLike[str] | None = None,
+    relearn: bool = False,
+    threads: int | None = None,
+) -> Results:
+    """Run a flow, write its sinks, and return a frame for each step and one for "rejected".
+
+    Args:
+        flow: A flow file's path, or its content as a dict.
+        inputs: For some sources, a frame or paths to read in place of their own.
+        state: A folder in which to keep the state, and from which to go on.
+        relearn: Start over from the history in that folder.
+        threads: By default, one for each core.
+    """
+    options = run_options(inputs=inputs or {}, state=state, relearn=relearn, threads=threads, every_step=True)
+    results = backtest(Flow.of(flow), options)
+    with staged() as stage:
+        write_sinks(results, stage)
+    return results
+
+
+def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
+    options = Options(state=None if state is None else Path(state), **others)
+    if options.threads is not None and options.threads < 1:
+        raise HeadwaterError(f"there must be at least one thread, not {options.threads}")
+    if options.relearn and not options.state:
+        raise HeadwaterError("--relearn starts over from the history in a state folder. Name it with --state")
+    return options
+
+
+def write_sinks(results: Results, stage: Callable[[Path], Path]) -> None:
+    plan = results.ledger.plan
+    for name, sink in plan.sinks.items():
+        with plan.flow.blame("sink", name):
+            sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
+
+
+def check(flow: FlowLike, inputs: Mapping[str, Any] | None = None) -> Plan:
+    """Raise `HeadwaterError` for the mistakes in a flow. It reads the start of each source, and runs nothing."""
+    flow = Flow.of(flow)
+    context, layouts = flow.context(), {}
+    for name, pieces in find_pieces(flow, inputs or {}, context).items():
+        reading = flow.sources[name].settings
+        with flow.blame("source", name):
+            if pieces or reading.columns:
+                layouts[name] = sample_layout(pieces, reading) if pieces else declared_layout(reading)
+    return Plan(flow, layouts, context)

@@ -1,0 +1,1 @@
+"""What every other package stands on: batches, keys, time, state, the operator protocol and errors."""

@@ -1,0 +1,97 @@
+"""What a component knows of its surroundings. Files and users' code are reached only through this."""
+
+import glob
+import importlib
+import importlib.util
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from headwater.core.batch import Ints
+from headwater.core.days import Calendars
+from headwater.core.errors import HeadwaterError, SettingError, suggest
+from headwater.core.keys import Keys, PerKey, Texts
+from headwater.core.zones import zone_tables
+
+
+@dataclass
+class Context:
+    folder: Path = field(default_factory=Path)
+    """What the flow's paths are relative to."""
+    timezone: str = "UTC"
+    holidays: str | None = None
+    closed: list[str] = field(default_factory=list)
+    devices: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The table of devices: for each key, its attributes."""
+    keys: Keys = field(default_factory=Keys)
+    texts: Texts = field(default_factory=Texts)
+
+    def path(self, name: str) -> Path:
+        return self.folder / Path(name).expanduser()
+
+    def files(self, patterns: Iterable[str]) -> list[Path]:
+        """The files that match, pattern by pattern and then by name."""
+        found: dict[Path, None] = {}
+        for pattern in patterns:
+            path = self.path(pattern)
+            names = [pattern] if path.is_file() else glob.glob(_home(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH207
+            matches = [self.path(name) for name in sorted(names) if self.path(name).is_file()]
+            if path.is_dir():
+                raise SettingError("path", f'{path} is a folder. Name its files, as in "{pattern.rstrip("/")}/*.csv"')
+            if not matches:
+                raise SettingError("path", f"there is no file {path}")
+            found |= dict.fromkeys(matches)
+        return list(found)
+
+    def code(self, reference: str) -> Any:
+        """The object that `steps.py:Name` or `package.module:Name` means."""
+        origin, _, name = reference.rpartition(":")
+        if not origin:
+            raise HeadwaterError(f'"{reference}" must be written like steps.py:Name or package.module:Name')
+        try:
+            if spec := importlib.util.spec_from_file_location(Path(origin).stem, self.path(origin)):
+                module = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)  # type: ignore[union-attr]
+            else:
+                module = importlib.import_module(origin)
+            return reduce(getattr, name.split("."), module)
+        except Exception as error:
+            raise HeadwaterError(f'"{reference}" cannot be loaded: {type(error).__name__}: {error}') from error
+
+    def attribute(self, name: str, setting: str) -> dict[str, str]:
+        """One column of the table of devices, by key."""
+        found = {key: device[name] for key, device in self.devices.items() if name in device}
+        if not found:
+            columns = {column for device in self.devices.values() for column in device}
+            hint = suggest(name, sorted(columns)) if columns else "Give the flow such a table in `devices`."
+            raise SettingError(setting, f'the table of devices has no column "{name}". {hint}')
+        return found
+
+    def slots_named_by(self, names: Mapping[str, str]) -> PerKey:
+        """For each device the slot of the key, such as a station or a group, that `names` gives it; or else -1."""
+        slots = {name: self.keys.pin(name) for name in sorted(set(names.values()))}
+        return self.keys.derive(lambda key: slots[names[key]] if key in names else -1)
+
+    def zone_name(self, key: str) -> str:
+        return self.devices.get(key, {}).get("timezone", self.timezone)
+
+    @cached_property
+    def zones(self) -> tuple[Ints, PerKey]:
+        """The tables of all zones in use, and which is each device's."""
+        names = sorted({self.timezone, *map(self.zone_name, self.devices)})
+        return zone_tables(names), self.keys.derive(lambda key: names.index(self.zone_name(key)))
+
+    def calendars(self, closed: Iterable[str] = ()) -> tuple[Calendars, PerKey]:
+        """The calendars of all regions in use, with some more closed days, and which is each device's."""
+
+        def region(key: str) -> str | None:
+            return self.devices.get(key, {}).get("holidays", self.holidays)
+
+        regions = list(dict.fromkeys([self.holidays, *map(region, self.devices)]))
+        return Calendars(regions, [*self.closed, *closed]), self.keys.derive(lambda key: regions.index(region(key)))
+
+
+def _home(pattern: str) -> str:
+    return str(Path(pattern).expanduser())

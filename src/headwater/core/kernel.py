@@ -1,0 +1,82 @@
+"""Decorators for compiled code. All of it releases the GIL and keeps NaN's meaning."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IMPORT = re.compile(r"^from (headwater[\w.]*) import (.*)", re.MULTILINE)
+_SOURCE_ROOT = Path(__file__).parents[2]
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls. The machine code is cached, so a second process compiles nothing."""
+    # Numba notices edits to a kernel's own file only. A folder per version of its dependencies covers the rest.
+    users_folder = numba.config.CACHE_DIR
+    root = Path(users_folder or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headwater")).expanduser()
+    numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def part(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def hot(function: F) -> F:
+    """Like `part`, without counting references: faster, but it can neither create arrays nor return them."""
+    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+
+
+@contextmanager
+def on_compile(notify: Callable[[], None]) -> Iterator[None]:
+    """Call `notify` whenever a kernel is not in the cache and has to be compiled."""
+
+    class Listener(event.Listener):
+        def on_start(self, _: object) -> None:
+            notify()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+@cache
+def _digest(file: Path) -> str:
+    found, waiting = {file}, [file]
+    while waiting:
+        new = _imports(waiting.pop()) - found
+        found |= new
+        waiting += new
+    return hashlib.sha256("".join(_source(path) for path in sorted(found)).encode()).hexdigest()[:16]
+
+
+@cache
+def _imports(file: Path) -> set[Path]:
+    modules = [
+        name
+        for package, names in _IMPORT.findall(_source(file))
+        for name in (package, *(f"{package}.{member.strip()}" for member in names.split(",")))
+    ]
+    paths = (_SOURCE_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
+    return {path for path in paths if path.is_file()}
+
+
+@cache
+def _source(file: Path) -> str:
+    return file.read_text(encoding="utf-8")

@@ -1,0 +1,69 @@
+"""The protocol between the engine and a step of a flow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from headwater.core.batch import Batch, Ints
+from headwater.core.context import Context
+from headwater.core.schema import Schema
+from headwater.core.settings import Settings
+from headwater.core.state import Layout, State
+
+
+class StepSettings(Settings):
+    input: str
+    """The source or step to read."""
+
+    def reads(self) -> Mapping[str, str]:
+        """The streams that `step` is given, in order, each with the setting that names it."""
+        return {self.input: "input"}
+
+    def looks_up(self) -> Mapping[str, str]:
+        """The streams that `receive` is given, each with the setting that names it."""
+        return {}
+
+
+class Turn(NamedTuple):
+    """The clocks during one step, for operators whose layout has a timer."""
+
+    slots: Ints
+    """In ascending order, every slot that has rows or an overdue timer."""
+    until: Ints
+    """For each of `slots`, the moment up to which all its rows have been delivered."""
+    closing: bool
+    """No more rows will come for these slots: hand over all that is held back."""
+
+
+class Operator(ABC):
+    """A step: settings, a state layout, and a function from rows to rows.
+
+    A subclass's docstring is its entry in the reference, and ends with an example that the tests run.
+    """
+
+    Settings: ClassVar[type[StepSettings]]
+
+    outputs: dict[str, Schema]
+    """Usually "out" alone. Other steps read any other as `step.name`; "rejected" goes to the run's rejected rows."""
+    layout: Layout = {}
+    crosses_keys: bool = False
+    """Such a step gets all devices' rows in one call, in order of known, time and key, and returns any order."""
+    patience: int = 0
+    """If it crosses keys and devices have their own clocks: how long to wait for the slowest device."""
+    fan_out: float = 1.0
+    """About how many rows come out for one that goes in. The engine sizes batches by it."""
+
+    @abstractmethod
+    def __init__(self, settings: Any, inputs: Mapping[str, Schema], context: Context) -> None:
+        """Check the settings against the inputs, raising `SettingError`. Read no data and compile nothing."""
+
+    @abstractmethod
+    def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
+        """Process rows and fire timers: a timer after the rows known at its moment, and before later ones.
+
+        Several threads may be in here at once, each with other slots. An output without rows may be left out.
+        """
+
+    def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
+        """Keep rows of a looked-up stream. It runs alone, before `step`. No later row is known before `present`."""
+        raise NotImplementedError

@@ -1,0 +1,96 @@
+"""What a stream's rows hold."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from headwater.core.errors import SettingError, suggest
+
+Kind: TypeAlias = Literal["gauge", "state", "amount", "counter"]
+ValueType: TypeAlias = Literal["number", "integer", "boolean", "text"]
+
+RESERVED = ("key", "time", "issued")
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind = "gauge"
+    type: ValueType = "number"
+    """How values leave headwater. Inside, all are floats, and a text is its code in `Texts`."""
+    hidden: bool = False
+    """For other steps and the report only. No sink writes it."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: Mapping[str, Column]
+    """In the order of a batch's `values`."""
+    keyed: bool = True
+    """Whether rows belong to devices. A keyless stream, such as one weather feed, applies to all."""
+    revised: bool = False
+    """Whether rows are forecasts, with an `issued` of their own."""
+    ahead: bool = False
+    """Whether all rows are known from the start."""
+    delay: int = 0
+    """The usual distance from a row's time to the moment at which it is known."""
+    punctual: bool = True
+    """Whether no row takes longer than `delay`, so that a timer can tell that an interval is complete."""
+    step: int = 0
+    """The distance between a device's rows, if the flow fixes it."""
+    actuals: str | None = None
+    """For headwater's own forecasts: the stream that says what came true. `.name` is an output of the same step."""
+    in_step: bool = True
+    """For headwater's own forecasts: whether those of all devices are issued at the same moments."""
+    total: str | None = None
+    """For headwater's own forecasts: the key under which the sum of all devices comes."""
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def visible(self) -> list[str]:
+        return [name for name, column in self.columns.items() if not column.hidden]
+
+    @property
+    def numeric(self) -> list[str]:
+        return [name for name in self.visible if self.columns[name].type != "text"]
+
+    def index(self, name: str, setting: str) -> int:
+        """A column's place in `values`. If there is none, the error blames `setting`."""
+        if name not in self.columns:
+            raise SettingError(setting, f'there is no column "{name}". {suggest(name, self.visible)}')
+        return list(self.columns).index(name)
+
+    def numbers(self, names: Iterable[str] | None, setting: str) -> dict[str, int]:
+        """The places of some numeric columns, or of all."""
+        places = {name: self.index(name, setting) for name in (self.numeric if names is None else names)}
+        for name in places:
+            if self.columns[name].type == "text":
+                raise SettingError(setting, f'column "{name}" holds text, not numbers')
+        if not places:
+            raise SettingError(setting, "there is no column of numbers to work on")
+        return places
+
+    def extended(self, columns: Iterable[tuple[str, Column]], setting: str) -> "Schema":
+        extended = dict(self.columns)
+        for name, column in columns:
+            if name in extended or name in RESERVED:
+                raise SettingError(setting, f'it would add a column "{name}", but that name is taken')
+            extended[name] = column
+        return replace(self, columns=extended)
+
+    def of_step(self, step: str) -> "Schema":
+        """The schema as other steps see it."""
+        return replace(self, actuals=step + self.actuals) if self.actuals and self.actuals[0] == "." else self
+
+    def require_readings(self) -> None:
+        if self.revised:
+            raise SettingError(
+                "input", "its input holds forecasts, with several rows for each time. Bring them in with a fuse step"
+            )
+
+
+def filled_mark(column: str) -> str:
+    """The name of the hidden column that is 1 where a step made up the value of `column`."""
+    return f"{column} is filled"

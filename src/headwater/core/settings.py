@@ -1,0 +1,78 @@
+"""The types from which components build their settings."""
+
+from datetime import time, timedelta
+from typing import Annotated, Any, TypeVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from headwater.core.errors import suggest
+from headwater.core.times import MICROSECOND, SECOND, describe_length, length_of
+
+T = TypeVar("T")
+
+
+class Settings(BaseModel):
+    """A field's docstring becomes its help in the reference and in editors."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        populate_by_name=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+def _length_as_text(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return describe_length(value // MICROSECOND)
+    return "0s" if value in (0, "0") else value
+
+
+def _check_length(text: str) -> str:
+    length_of(text)
+    return text.replace(" ", "")
+
+
+def _check_positive(text: str) -> str:
+    if length_of(text) <= 0:
+        raise ValueError("it must be longer than zero")
+    return text
+
+
+def check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        hint = suggest(name, sorted(available_timezones(), key=lambda zone: ("Europe/" not in zone, zone)))
+        raise ValueError(f'"{name}" is not a time zone. {hint}') from None
+    return name
+
+
+def time_of_day(text: str) -> int:
+    """Microseconds since midnight."""
+    try:
+        clock = time.fromisoformat(text.zfill(5) if text != "24:00" else "00:00")
+    except ValueError:
+        raise ValueError(f'"{text}" is not a time of day. Write it like 09:00') from None
+    return (24 * 3600 if text == "24:00" else clock.hour * 3600 + clock.minute * 60 + clock.second) * SECOND
+
+
+def _check_time_of_day(text: str) -> str:
+    time_of_day(text)
+    return text
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Length = Annotated[str, BeforeValidator(_length_as_text), AfterValidator(_check_length), Field(examples=["10s", "3h"])]
+PositiveLength = Annotated[Length, AfterValidator(_check_positive)]
+Zone = Annotated[str, AfterValidator(check_zone)]
+TimeOfDay = Annotated[str, AfterValidator(_check_time_of_day)]
+Several = Annotated[list[T], BeforeValidator(_as_list)]
+"""A list, for which a single item may stand."""

@@ -1,0 +1,1 @@
+"""Runs a flow: ordering, clocks, threads and checkpoints."""

@@ -1,0 +1,101 @@
+"""How far each source's rows have been delivered: to all devices alike, or to each by its own clock."""
+
+from typing import Protocol
+
+import numpy as np
+
+from headwater.core.batch import Batch, Ints, Records
+from headwater.core.kernel import kernel
+from headwater.core.state import Fixed, Layout, State
+from headwater.core.times import ALWAYS, SILENCE
+
+
+class Clock(Protocol):
+    def until(self) -> int | Ints:
+        """One moment for all slots, or an array by slot."""
+
+    def together(self, patience: int) -> int:
+        """The moment that all devices have reached, but for those more than `patience` behind the first."""
+
+    def present(self) -> int:
+        """No row that comes from now on is known earlier."""
+
+
+class SharedClock:
+    """Of files, and of rows that say when they arrived."""
+
+    def __init__(self) -> None:
+        self.previous = self.moment = ALWAYS - 1
+
+    def advance(self, moment: int) -> None:
+        self.previous, self.moment = self.moment, max(self.moment, moment)
+
+    def until(self) -> int:
+        return self.moment
+
+    def together(self, patience: int) -> int:
+        return self.moment
+
+    def present(self) -> int:
+        return self.previous
+
+
+_HEARD = np.dtype([("first", "i8"), ("latest", "i8"), ("arrival", "i8")])
+
+
+class DeviceClocks:
+    """A device's clock shows its latest stamp plus the delay, less the lateness, plus what has elapsed since.
+
+    Rows are then known by that clock, at their stamp plus the delay, just as they would be in a file.
+    """
+
+    layout: Layout = {"clock": Fixed(np.int64, start=ALWAYS), "heard": Fixed(_HEARD, start={"latest": ALWAYS})}
+
+    def __init__(self, state: State, lateness: int) -> None:
+        self.state, self.lateness = state, lateness
+
+    def hear(self, rows: Batch, now: int) -> None:
+        _hear(self.state["clock"], self.state["heard"], rows, now, self.lateness)
+
+    def tick(self, now: int) -> None:
+        heard = self.state["heard"]
+        running = heard["latest"] - self.lateness + np.maximum(now - heard["arrival"], 0)
+        np.maximum(self.state["clock"], running, out=self.state["clock"], where=heard["latest"] > ALWAYS)
+
+    def last_arrival(self) -> Ints:
+        return np.where(self.state["heard"]["arrival"] > 0, self.state["heard"]["arrival"], ALWAYS)
+
+    def until(self) -> Ints:
+        return self.state["clock"]
+
+    def together(self, patience: int) -> int:
+        slowest, fastest, first = _extent(self.state["clock"], self.state["heard"])
+        # While nothing has got past the very first stamp, more devices may be about to report it.
+        return max(slowest, fastest - patience) - (patience > 0 and fastest <= first)
+
+    def present(self) -> int:
+        return _extent(self.state["clock"], self.state["heard"])[0] - self.lateness
+
+
+@kernel
+def _hear(clock: Ints, heard: Records, rows: Batch, now: int, lateness: int) -> None:
+    for row in range(len(rows.slot)):
+        device = heard[rows.slot[row]]
+        if device.latest == ALWAYS:
+            device.first, device.arrival = rows.known[row], now
+        if rows.known[row] > device.latest:
+            device.latest, device.arrival = rows.known[row], now
+            clock[rows.slot[row]] = device.latest - lateness
+
+
+@kernel
+def _extent(clock: Ints, heard: Records) -> tuple[int, int, int]:
+    """The slowest clock that is not hopelessly behind, the fastest, and the first moment heard of."""
+    fastest = ALWAYS
+    for moment in clock:
+        fastest = max(fastest, moment)
+    slowest = first = fastest
+    for slot in range(len(clock)):
+        if clock[slot] > max(ALWAYS, fastest - SILENCE):
+            slowest, first = min(slowest, clock[slot]), min(first, heard[slot].first)
+    return slowest, fastest, first

@@ -1,0 +1,150 @@
+"""Passes rows through the steps.
+
+Within one pass every stream is cut into the same parts: ranges of slots with about equally many rows. Threads take
+parts, and share each step's state, of which they touch different slots. Joined in order, the parts are the same rows
+in the same order, however many threads there are.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from headwater.core.batch import NO_INTS, Batch, Ints, empty_batch, grouped, joined
+from headwater.core.errors import HeadwaterError
+from headwater.core.operator import Operator, Turn
+from headwater.core.state import Layout, State
+from headwater.core.times import NEVER
+from headwater.engine.clocks import Clock
+from headwater.flow.plan import Step
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Parts: TypeAlias = list[Batch]
+WHOLE = (0, NEVER)
+"""The bounds of a single part that holds every slot."""
+
+_NO_TURN = Turn(NO_INTS, NO_INTS, False)
+
+
+class Node:
+    """A step with its state."""
+
+    def __init__(self, step: Step, operator: Operator, widths: Iterable[int], origin: str, layout: Layout) -> None:
+        self.name, self.reads, self.looks_up, self.origin = step.name, step.reads, step.looks_up, origin
+        self.operator, self.layout = operator, layout
+        self.state: State = dict.fromkeys(layout)
+        self.timed = "due" in layout
+        self.nothing = [empty_batch(width) for width in widths]
+        self.writes = {output: (step.stream(output), empty_batch(s.width)) for output, s in operator.outputs.items()}
+
+
+class Pass(NamedTuple):
+    bounds: Sequence[int] = WHOLE
+    touched: Ints | None = None
+    """The only slots whose own clocks have moved, if that is known."""
+    closing: Ints | None = None
+    """The slots that get no more rows."""
+    ending: bool = False
+    """Whether that is all of them."""
+
+
+class Graph:
+    def __init__(
+        self,
+        nodes: list[Node],
+        clocks: Mapping[str, Clock],
+        threads: int,
+        blame: Callable[[HeadwaterError, str], HeadwaterError],
+    ) -> None:
+        self.nodes, self.clocks, self.threads, self._blame = nodes, clocks, threads, blame
+        self._pool = ThreadPoolExecutor(threads, "headwater")
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if self.threads == 1 or len(items) == 1:
+            return [function(item) for item in items]
+        return list(self._pool.map(function, items))
+
+    def run(self, streams: dict[str, Parts], this: Pass) -> dict[str, Parts]:
+        """Add every step's outputs to `streams`. A stream without rows is left out."""
+        crossed: dict[str, int] = {}  # downstream of a step that crosses keys, all slots share its moment
+        for node in self.nodes:
+            clock, touched = self.clocks[node.origin], this.touched
+            try:
+                for name in node.looks_up:
+                    if name in streams:
+                        node.operator.receive(node.state, name, joined(streams[name]), clock.present())
+                        touched = None
+                inputs = [streams.get(name) for name in node.reads]
+                shared = crossed.get(node.reads[0])
+                if node.operator.crosses_keys:
+                    shared = clock.together(node.operator.patience) if shared is None else shared
+                    results = self._step_across(node, inputs, shared, this)
+                elif node.timed or any(inputs):
+                    until = clock.until() if shared is None else shared
+                    step = partial(self._step_part, node, inputs, until, touched, this)
+                    results = self.map(step, range(len(this.bounds) - 1))
+                else:
+                    results = []
+            except HeadwaterError as error:
+                raise self._blame(error, node.name) from error.__cause__
+            for output, (stream, nothing) in node.writes.items():
+                parts = [result.get(output, nothing) for result in results]
+                for part in parts:
+                    if len(part.slot):
+                        streams[stream] = parts
+                        break
+                if shared is not None:
+                    crossed[stream] = shared
+        return streams
+
+    def _step_part(
+        self, node: Node, inputs: list[Parts | None], until: int | Ints, touched: Ints | None, this: Pass, part: int
+    ) -> dict[str, Batch]:
+        batches = [parts[part] if parts else nothing for parts, nothing in zip(inputs, node.nothing, strict=True)]
+        if not node.timed:
+            return node.operator.step(node.state, batches, _NO_TURN)
+        if touched is not None and not isinstance(until, int):
+            slots = touched
+            if any(len(rows.slot) and (rows.slot[0] != slots[0] or rows.slot[-1] != slots[0]) for rows in batches):
+                slots = np.unique(np.concatenate([slots, *(rows.slot for rows in batches)]))
+        else:
+            low, high = this.bounds[part], this.bounds[part + 1]
+            visit = node.state["due"][low:high] <= (until if isinstance(until, int) else until[low:high])
+            for rows in batches:
+                visit[rows.slot - low] = True
+            slots = visit.nonzero()[0] + low
+        if this.closing is not None:
+            return self._close_part(node, batches, until, slots, this.closing)
+        return node.operator.step(node.state, batches, _turn(slots, until, False)) if len(slots) else {}
+
+    def _close_part(
+        self, node: Node, batches: list[Batch], until: int | Ints, slots: Ints, closing: Ints
+    ) -> dict[str, Batch]:
+        """Closing a few devices can wake others, such as their group. Those get an ordinary step."""
+        ours = [np.isin(rows.slot, closing) for rows in batches]
+        closed = [rows.where(mask) for rows, mask in zip(batches, ours, strict=True)]
+        results = node.operator.step(node.state, closed, _turn(closing, until, True))
+        if len(others := np.setdiff1d(slots, closing)):
+            going_on = [rows.where(~mask) for rows, mask in zip(batches, ours, strict=True)]
+            for output, rows in node.operator.step(node.state, going_on, _turn(others, until, False)).items():
+                results[output] = grouped(joined([results[output], rows])) if output in results else rows
+        return results
+
+    def _step_across(self, node: Node, inputs: list[Parts | None], until: int, this: Pass) -> list[dict[str, Batch]]:
+        batches = [joined(parts) if parts else nothing for parts, nothing in zip(inputs, node.nothing, strict=True)]
+        results = node.operator.step(node.state, batches, Turn(NO_INTS, np.array([until]), this.ending))
+        if len(this.bounds) == 2:
+            return [results]
+        return [
+            {output: rows.take(np.arange(*np.searchsorted(rows.slot, limits))) for output, rows in results.items()}
+            for limits in pairwise(this.bounds)
+        ]
+
+
+def _turn(slots: Ints, until: int | Ints, closing: bool) -> Turn:
+    return Turn(slots, np.full(len(slots), until) if isinstance(until, int) else until[slots], closing)

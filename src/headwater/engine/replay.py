@@ -1,0 +1,105 @@
+"""Plays stored rows through an engine, in the order in which they became known."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from headwater.core.batch import Ints
+from headwater.core.times import ALWAYS, DAY, length_of
+from headwater.engine.engine import Engine
+from headwater.flow.plan import Plan
+from headwater.store.spool import Spool
+
+BLOCK_CELLS = 16_000_000
+"""About how many input values are read and sorted at a time."""
+BATCH_CELLS = 12_000_000
+"""About how many values the widest step gives for one batch."""
+
+_SAMPLE_EVERY = 256
+_FRESH_FORECAST = 2 * DAY
+
+
+def sort_columns(plan: Plan, source: str) -> list[str]:
+    schema = plan.schemas[source]
+    return ["known"] if schema.punctual and not schema.revised else ["known", "issued", "time"]
+
+
+class Replay:
+    def __init__(self, engine: Engine, history: Mapping[str, Spool]) -> None:
+        self.engine, self.plan = engine, engine.plan
+        self.delays = {name: length_of(reader.reading.delay) for name, reader in self.plan.readers.items()}
+        self.rows = {name: spool.scan() for name, spool in history.items() if spool}
+        self.latest = {
+            name: rows.select(pl.col("known").max()).collect().item() + self.delays[name]
+            for name, rows in self.rows.items()
+        }
+        self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
+
+    def play(self, progress: Callable[[float], None]) -> None:
+        """Feed every row that the engine's clocks have not passed. Each source's clock stops where its data ends."""
+        begun = {name: clock.moment for name, clock in self.engine.shared.items()}
+        sample = [self._known(name, begun[name], self.ends[name]).gather_every(_SAMPLE_EVERY) for name in self.rows]
+        moments = np.sort(np.concatenate([known.collect().to_series().to_numpy() for known in sample] or [[ALWAYS]]))
+        block_rows = BLOCK_CELLS // (max(self.plan.schemas[name].width for name in self.delays) + 6)
+        last = max(self.ends.values())
+        for low, high in pairwise([ALWAYS - 1, *_cuts(moments, block_rows // _SAMPLE_EVERY, last)]):
+            block = {name: self._sorted(name, max(low, begun[name]), high) for name in self.rows}
+            for frames, until in self._batches(block, high):
+                self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
+                progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
+
+    def finish(self) -> None:
+        """Flush. If the newest weather forecast came a little after the last reading, the last issue waits for it."""
+        ends = dict(self.ends)
+        for step in self.plan.steps:
+            own = self.plan.origins[step.reads[0]]
+            for source in (self.plan.origins[stream] for stream in step.looks_up if self.plan.schemas[stream].revised):
+                if self.latest.get(source, ALWAYS) <= self.ends[own] + _FRESH_FORECAST:
+                    ends[own] = max(ends[own], self.latest.get(source, ALWAYS))
+        if ends != self.ends:
+            self.engine.feed({}, self._with_looked_up(ends))
+        self.engine.close()
+
+    def _with_looked_up(self, ends: dict[str, int]) -> dict[str, int]:
+        """A source's clock runs for as long as that of any other that looks values up in it."""
+        for step in [*reversed(self.plan.steps)] * 2:
+            for source in (self.plan.origins[stream] for stream in step.looks_up):
+                ends[source] = max(ends[source], ends[self.plan.origins[step.reads[0]]])
+        return ends
+
+    def _between(self, source: str, low: int, high: int) -> pl.LazyFrame:
+        delay = self.delays[source]
+        return self.rows[source].filter(pl.col("known") > low - delay, pl.col("known") <= high - delay)
+
+    def _known(self, source: str, low: int, high: int) -> pl.LazyFrame:
+        return self._between(source, low, high).select(pl.col("known") + self.delays[source])
+
+    def _sorted(self, source: str, low: int, high: int) -> pl.DataFrame:
+        rows, order = self._between(source, low, high).collect(), sort_columns(self.plan, source)
+        return rows if order == ["known"] and rows["known"].is_sorted() else rows.sort(order, maintain_order=True)
+
+    def _batches(self, block: dict[str, pl.DataFrame], last: int) -> Iterator[tuple[dict[str, pl.DataFrame], int]]:
+        size = self._batch_rows()
+        stride = max(1, size // 64)
+        moments = [rows["known"].gather_every(stride).to_numpy() + self.delays[name] for name, rows in block.items()]
+        for until in _cuts(np.sort(np.concatenate(moments or [[ALWAYS]])), size // stride, last):
+            cuts = {
+                name: rows["known"].search_sorted(until - self.delays[name], "right") for name, rows in block.items()
+            }
+            yield {name: rows[: cuts[name]] for name, rows in block.items()}, until
+            block = {name: rows[cuts[name] :] for name, rows in block.items()}
+
+    def _batch_rows(self) -> int:
+        growth = dict.fromkeys(self.delays, 1.0)
+        for step in self.plan.steps:
+            for output in step.operator.outputs:
+                growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
+        widest = max(growth[stream] * (schema.width + 12) for stream, schema in self.plan.schemas.items())
+        return max(1, int(BATCH_CELLS / widest))
+
+
+def _cuts(moments: Ints, every: int, last: int) -> list[int]:
+    every = max(1, every)
+    return sorted({*moments[every::every].tolist(), last})

@@ -1,0 +1,59 @@
+"""What a run on files gives."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from headwater.core.batch import empty_batch
+from headwater.core.schema import Schema
+from headwater.engine.ledger import Ledger
+from headwater.formats.frames import to_frame, without_hidden
+from headwater.formats.rejected import rejected_frame
+
+
+@dataclass(eq=False, repr=False)
+class Results(Mapping[str, pl.DataFrame]):
+    """A frame for each step's name, and one for "rejected". Large ones stay on disk until they are asked for."""
+
+    ledger: Ledger
+    streams: dict[str, str]
+    """For each name, the stream that has its rows."""
+    notes: list[str] = field(default_factory=list)
+    """What a user should know about the run."""
+    workspace: Any = None
+    """The temporary folder, which lives as long as this."""
+
+    def __getitem__(self, name: str) -> pl.DataFrame:
+        return self.scan(name).collect(engine="in-memory")
+
+    def __contains__(self, name: object) -> bool:
+        return name == "rejected" or name in self.streams
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.streams, "rejected"])
+
+    def __len__(self) -> int:
+        return len(self.streams) + 1
+
+    def __repr__(self) -> str:
+        return f"<Results: {', '.join(self)}>"
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        """The same rows as `results[name]`, without loading them."""
+        if name == "rejected":
+            spools = [*(account.unreadable for account in self.ledger.accounts.values()), self.ledger.results[name]]
+            return pl.concat([spool.scan(rejected_frame(0)) for spool in spools])
+        schema = self.schema(name)
+        nothing = to_frame(empty_batch(schema.width), schema, self.ledger.plan.context)
+        return without_hidden(self.ledger.results[self.streams[name]].scan(nothing), schema)
+
+    def schema(self, name: str) -> Schema:
+        return self.ledger.plan.schemas[self.streams[name]]
+
+    @cached_property
+    def rows_read(self) -> dict[str, int]:
+        """By source. Each of them was either used, or is among the rejected rows with no `column`."""
+        return {name: account.count for name, account in self.ledger.accounts.items()}

@@ -1,0 +1,1 @@
+"""The flow file: reading it, checking it, and finding its components."""

@@ -1,0 +1,157 @@
+"""A flow whose settings have been checked, as far as that can be done without seeing its data."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pydantic import Field
+
+from headwater.core.context import Context
+from headwater.core.days import Days, Region
+from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
+from headwater.core.settings import PositiveLength, Settings, Several, Zone
+from headwater.flow import registry
+from headwater.flow.devices import check_devices, read_devices
+from headwater.flow.document import Place, read_document
+from headwater.flow.registry import Role
+from headwater.flow.validation import validated
+
+FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
+
+_NAME = re.compile(r"\w[\w-]*")
+
+
+class FlowSettings(Settings):
+    """What a flow file holds."""
+
+    name: str | None = None
+    """The title of its report."""
+    timezone: Zone = "UTC"
+    """The zone of days, weeks and months, and of stamps without an offset."""
+    holidays: Region | None = None
+    """Whose public holidays apply: a country such as `SE`, or a part of one such as `GB-ENG`."""
+    closed: Several[Days] = []
+    """More days that count as holidays, like `2024-12-24` or `2024-12-24..2025-01-02`."""
+    devices: str | dict[str, dict[str, str]] | None = None
+    """A table of devices: a file with a column `key`, or attributes by key. `timezone` and `holidays` replace the
+    flow's for that device. Others, such as `group` or `station`, serve `by` and `via`."""
+    forget_after: PositiveLength = "400d"
+    """A device's state is dropped once it has been silent for this long, or up to half as long again."""
+    sources: dict[str, dict[str, Any]] = Field(min_length=1)
+    """Where rows come from, by name."""
+    steps: dict[str, dict[str, Any]] | None = None
+    """What is done with them, by name, in any order."""
+    sinks: dict[str, dict[str, Any]] | None = None
+    """Where results go, by name."""
+
+
+@dataclass(frozen=True)
+class Component:
+    role: Role
+    name: str
+    type: str
+    code: Any
+    settings: Any
+
+
+class Flow:
+    def __init__(self, document: Any, folder: Path, file: Path | None = None, lines: Mapping[Place, int] = {}) -> None:
+        self.folder, self.file, self._lines = folder, file, lines
+        with self.blame():
+            if not isinstance(document, Mapping):
+                raise HeadwaterError("a flow is a mapping with `sources`, `steps` and `sinks`")
+            self.settings = validated(FlowSettings, dict(document))
+            table = self.settings.devices
+            self.devices = read_devices(Context(folder).path(table)) if isinstance(table, str) else table or {}
+            check_devices(self.devices)
+        problems: list[str] = []
+        self.sources, steps, self.sinks = (self._components(role, problems) for role in registry.ROLES)
+        if problems:
+            raise HeadwaterError("\n".join(problems))
+        self.steps = self._in_order(steps)
+        """Each comes after those that it reads."""
+
+    @classmethod
+    def of(cls, flow: FlowLike) -> "Flow":
+        if isinstance(flow, Flow):
+            return flow
+        if isinstance(flow, str | os.PathLike):
+            document, lines = read_document(Path(flow))
+            return cls(document, Path(flow).parent, Path(flow), lines)
+        return cls(flow, Path())
+
+    @property
+    def title(self) -> str:
+        return self.settings.name or (self.file.stem if self.file else "flow")
+
+    def context(self) -> Context:
+        """A new one for each engine, since it holds the engine's keys."""
+        return Context(self.folder, self.settings.timezone, self.settings.holidays, self.settings.closed, self.devices)
+
+    def located(self, error: HeadwaterError, role: Role | None = None, name: str = "") -> HeadwaterError:
+        """The error with the file, the line and the component that it is about."""
+        setting = error.setting.split(".") if isinstance(error, SettingError) else []
+        place: Place = (*((f"{role}s", name) if role else ()), *(int(s) if s.isdigit() else s for s in setting))
+        line = next((self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines), 1)
+        prefix = (f"{self.file}:{line}: " if self.file else "") + (f'{role} "{name}": ' if role else "")
+        return HeadwaterError(prefix + str(error))
+
+    @contextmanager
+    def blame(self, role: Role | None = None, name: str = "") -> Iterator[None]:
+        try:
+            yield
+        except HeadwaterError as error:
+            raise self.located(error, role, name) from error.__cause__
+
+    def _components(self, role: Role, problems: list[str]) -> dict[str, Component]:
+        components = {}
+        for name, values in (getattr(self.settings, f"{role}s") or {}).items():
+            try:
+                components[name] = self._component(role, name, dict(values))
+            except HeadwaterError as error:
+                problems.append(str(self.located(error, role, name)))
+        return components
+
+    def _component(self, role: Role, name: str, values: dict[str, Any]) -> Component:
+        if not _NAME.fullmatch(name):
+            raise HeadwaterError("a name may hold only letters, digits, _ and -")
+        if role != "sink" and (name == "rejected" or (role == "step" and name in self.settings.sources)):
+            raise HeadwaterError("that name is taken. Choose another")
+        if "type" not in values:
+            raise HeadwaterError(f"it needs a `type`. Choose from: {quoted(registry.type_names(role), most=40)}")
+        type_ = str(values.pop("type"))
+        code = registry.find(role, type_)
+        if code is None:
+            raise SettingError("type", f'there is no type "{type_}". {suggest(type_, registry.type_names(role))}')
+        if isinstance(values.get("path"), os.PathLike):
+            values["path"] = os.fspath(values["path"])
+        return Component(role, name, type_, code, validated(code.Settings, values))
+
+    def _in_order(self, steps: dict[str, Component]) -> dict[str, Component]:
+        ordered: dict[str, Component] = {}
+
+        def visit(component: Component, readers: tuple[str, ...]) -> None:
+            settings = component.settings
+            wanted = (
+                {**settings.looks_up(), **settings.reads()} if component.role == "step" else {settings.input: "input"}
+            )
+            for stream, setting in wanted.items():
+                origin, problem = stream.partition(".")[0], None
+                if origin in readers:
+                    problem = f"it reads its own results: {' reads '.join([*readers[readers.index(origin) :], origin])}"
+                elif origin not in steps and origin not in self.sources:
+                    problem = f'it reads "{stream}", which does not exist. {suggest(stream, [*self.sources, *steps])}'
+                if problem:
+                    raise self.located(SettingError(setting, problem), component.role, component.name)
+                if origin in steps and origin not in ordered:
+                    visit(steps[origin], (*readers, origin))
+            if component.role == "step":
+                ordered[component.name] = component
+
+        for component in (*steps.values(), *self.sinks.values()):
+            visit(component, (component.name,) if component.role == "step" else ())
+        return ordered

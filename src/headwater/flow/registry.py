@@ -1,0 +1,49 @@
+"""Finds components by their type's name. Other packages add theirs through entry points of the same groups."""
+
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any, Literal, TypeAlias
+
+Role: TypeAlias = Literal["source", "step", "sink"]
+ROLES: tuple[Role, ...] = ("source", "step", "sink")
+
+_BUILT_IN: dict[Role, dict[str, str]] = {
+    "source": {
+        "file": "connectors.file_source:FileSource",
+        "input": "connectors.input_source:InputSource",
+        "simulate": "connectors.simulate:Simulate",
+    },
+    "step": {
+        "calendar": "operators.features.calendar:Calendar",
+        "combine": "operators.basic.combine:Combine",
+        "derive": "operators.basic.derive:Derive",
+        "filter": "operators.basic.filter:Filter",
+        "forecast": "operators.learn.forecast:Forecast",
+        "fuse": "operators.features.fuse:Fuse",
+        "lag": "operators.features.lag:Lag",
+        "python": "operators.basic.python:Python",
+        "resample": "operators.features.resample:Resample",
+        "select": "operators.basic.select:Select",
+        "total": "operators.learn.total:Total",
+        "window": "operators.features.window:Window",
+    },
+    "sink": {"file": "connectors.file_sink:FileSink"},
+}
+_GROUPS = {"source": "headwater.sources", "step": "headwater.operators", "sink": "headwater.sinks"}
+
+
+def type_names(role: Role) -> list[str]:
+    return sorted({*_BUILT_IN[role], *_installed(role)})
+
+
+def find(role: Role, name: str) -> Any:
+    """The component's class, or None. Only its own module is imported."""
+    reference = f"headwater.{_BUILT_IN[role][name]}" if name in _BUILT_IN[role] else _installed(role).get(name)
+    return resolve_name(reference) if reference else None
+
+
+@cache
+def _installed(role: Role) -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=_GROUPS[role])}

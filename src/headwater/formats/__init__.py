@@ -1,0 +1,1 @@
+"""Files and frames to rows, and rows to frames and files."""

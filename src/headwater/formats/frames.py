@@ -1,0 +1,117 @@
+"""Polars frames to batches, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headwater.core.batch import Batch, Ints
+from headwater.core.context import Context
+from headwater.core.errors import HeadwaterError
+from headwater.core.schema import Column, Schema
+
+UTC_TIME = pl.Datetime("us", "UTC")
+_TYPES = {"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}
+
+
+def as_frame(table: Any) -> pl.DataFrame:
+    """A Polars or pandas frame, a dict of columns, one row as a dict, or a list of such rows."""
+    if isinstance(table, pl.DataFrame):
+        return table
+    if isinstance(table, pl.LazyFrame):
+        return table.collect()
+    if type(table).__module__.startswith("pandas"):
+        return _from_pandas(table)
+    try:
+        if isinstance(table, Mapping):
+            return pl.DataFrame(table if any(np.ndim(value) for value in table.values()) else [table], strict=False)
+        if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
+            names = dict.fromkeys(name for row in table for name in row)
+            return pl.DataFrame([_column(name, [row.get(name) for row in table]) for name in names])
+    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+        raise HeadwaterError(f"the rows do not make a table: {error}") from error
+    raise HeadwaterError(f"expected a frame, a dict or a list of dicts, but got {type(table).__name__}")
+
+
+def _column(name: str, values: list[Any]) -> pl.Series:
+    kinds = {(type(value), getattr(value, "tzinfo", None)) for value in values if value is not None}
+    if len(kinds) > 1 and not all(issubclass(kind, int | float) for kind, _ in kinds):
+        values = [None if value is None else str(value) for value in values]  # to be read like a CSV file's cells
+    return pl.Series(name, values, strict=False)
+
+
+def _from_pandas(table: Any) -> pl.DataFrame:
+    """Column by column, since Polars' own conversion needs pyarrow."""
+    if any(table.index.names) or table.index.dtype.kind == "M":
+        table = (
+            table.reset_index(names=[name or "time" for name in table.index.names])
+            if table.ndim == 2
+            else table.reset_index()
+        )
+    columns = []
+    for name, column in table.items():
+        if getattr(column.dtype, "tz", None):
+            stamps = column.dt.tz_convert(None).to_numpy("datetime64[us]")
+            columns.append(pl.Series(str(name), stamps).dt.replace_time_zone("UTC"))
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
+            columns.append(
+                pl.Series(str(name), column.to_numpy("datetime64[us]" if column.dtype.kind == "M" else None))
+            )
+        else:
+            columns.append(_column(str(name), column.astype(object).where(column.notna(), None).tolist()))
+    return pl.DataFrame(columns)
+
+
+class Unsorted:
+    """Rows from `RowReader` as arrays, with slots for their keys."""
+
+    def __init__(self, rows: pl.DataFrame, schema: Schema, delay: int, context: Context) -> None:
+        names = rows["key"].unique().sort()
+        self.slot: Ints = context.keys.slots_of(names)[rows["key"].cast(pl.Enum(names)).to_physical().to_numpy()]
+        self._time, self._known, self._delay = rows["time"].to_numpy(), rows["known"].to_numpy(), delay
+        self._issued = rows["issued"].to_numpy() if schema.revised else None
+        self._values = []
+        for column in rows.get_columns()[4:]:
+            if column.dtype == pl.String:
+                codes = {text: context.texts.code(text) for text in column.drop_nulls().unique()}
+                column = column.replace_strict(codes, default=None, return_dtype=pl.Float64)
+            self._values.append(column.to_numpy())
+
+    def take(self, order: Ints) -> Batch:
+        time, values = self._time[order], np.empty((len(self._values), len(order)))
+        for column, out in zip(self._values, values, strict=True):
+            column.take(order, out=out, mode="clip")
+        issued = time if self._issued is None else self._issued[order]
+        return Batch(self.slot[order], time, self._known[order] + self._delay, issued, values)
+
+
+def to_frame(rows: Batch, schema: Schema, context: Context, keys: pl.Series | None = None) -> pl.DataFrame:
+    """The rows as users see them, but still with the hidden columns."""
+    stamps = {"issued": rows.issued, "time": rows.time} if schema.revised else {"time": rows.time}
+    if keys is None:
+        starts = np.flatnonzero(np.diff(rows.slot, prepend=-1))
+        names = pl.Series(context.keys.names[rows.slot[starts]].tolist(), dtype=pl.String)
+        keys = names.gather(np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=rows.size)))
+    return pl.DataFrame(
+        [
+            keys.alias("key"),
+            *(pl.Series(name, moments).cast(UTC_TIME) for name, moments in stamps.items()),
+            *(
+                _typed(pl.Series(name, values, nan_to_null=True), column, context)
+                for (name, column), values in zip(schema.columns.items(), rows.values, strict=True)
+            ),
+        ]
+    )
+
+
+def _typed(values: pl.Series, column: Column, context: Context) -> pl.Series:
+    if column.type == "text":
+        texts = {code: context.texts.by_code[code] for code in values.drop_nulls().unique()}
+        return values.alias("code").replace_strict(texts, default=None, return_dtype=pl.String).alias(values.name)
+    return values if column.type == "number" else values.cast(_TYPES[column.type], strict=False)
+
+
+def without_hidden(rows: pl.LazyFrame, schema: Schema) -> pl.LazyFrame:
+    hidden = [name for name, column in schema.columns.items() if column.hidden]
+    return rows.drop(pl.selectors.by_name(hidden)) if hidden else rows

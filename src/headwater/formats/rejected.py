@@ -1,0 +1,58 @@
+"""The table of rejected rows."""
+
+from typing import Any
+
+import polars as pl
+
+from headwater.core import rejects
+from headwater.core.batch import Batch
+from headwater.core.context import Context
+from headwater.core.schema import Schema
+from headwater.formats.frames import UTC_TIME, to_frame
+
+REJECTED = pl.Schema(
+    {
+        "source": pl.String,
+        "key": pl.String,
+        "time": UTC_TIME,
+        "reason": pl.String,
+        "column": pl.String,
+        "detail": pl.String,
+        "file": pl.String,
+        "line": pl.Int64,
+    }
+)
+"""`source` is the source or step that rejected. With a `column`, only that value was dropped, not the whole row."""
+
+
+def rejected_frame(height: int, **columns: Any) -> pl.DataFrame:
+    """Columns may be series or single values. Those left out are null."""
+
+    def filled(name: str) -> pl.Series:
+        value = columns.get(name)
+        series = value if isinstance(value, pl.Series) else pl.Series([value]).new_from_index(0, height)
+        return series.cast(REJECTED[name]).alias(name)
+
+    return pl.DataFrame([filled(name) for name in REJECTED])
+
+
+def described(cells: list[pl.Series]) -> pl.Series:
+    """Each row as `name=value, name=value`, without the missing ones."""
+    parts = [pl.lit(f"{cell.name}=") + pl.nth(i).cast(pl.String) for i, cell in enumerate(cells)]
+    table = pl.DataFrame([cell.alias(str(i)) for i, cell in enumerate(cells)])
+    return table.select(pl.concat_str(parts, separator=", ", ignore_nulls=True).str.head(500)).to_series()
+
+
+def rejected_by_step(step: str, rows: Batch, schema: Schema, context: Context) -> pl.DataFrame:
+    table = to_frame(rows, schema, context)
+    reason, column, *cells = table.get_columns()[-schema.width :]
+    names = dict(enumerate(list(schema.columns)[rejects.VALUES :]))
+    return rejected_frame(
+        rows.size,
+        source=step,
+        key=table["key"],
+        time=table["time"],
+        reason=reason.cast(pl.Int64).replace_strict(rejects.REASONS),
+        column=column.cast(pl.Int64).replace_strict(names, default=None, return_dtype=pl.String),
+        detail=described([table["issued"], *cells] if schema.revised else cells),
+    )

@@ -1,0 +1,77 @@
+"""Columns of raw cells to numbers or text."""
+
+import polars as pl
+
+from headwater.core.errors import SettingError
+from headwater.core.schema import ValueType
+
+_MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_COMMA_NUMBER = r"^[+-]?\d[\d.' ]*,[\d,.]*\d$"
+_DECIMAL_COMMA = r"^[+-]?\d+,\d+$"
+_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+
+
+def as_text(column: pl.Series, missing: list[str]) -> pl.Series:
+    text = column.alias("cell").cast(pl.String).str.strip_chars()
+    marks = [*_MISSING, *(mark.lower() for mark in missing)]
+    return text.set(text.str.to_lowercase().is_in(marks).fill_null(False), None)
+
+
+def as_key(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float() and (column.drop_nans() % 1 == 0).all():
+        column = column.cast(pl.Int64, strict=False)  # pandas turns whole numbers into floats if one is missing
+    text = column.alias("key").cast(pl.String).str.strip_chars()
+    blank = text == ""
+    return text.set(blank.fill_null(False), None) if blank.any() else text
+
+
+def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
+    """What most of a column's cells are, and whether its numbers have decimal commas."""
+    if column.dtype == pl.Boolean:
+        return "boolean", False
+    if column.dtype.is_numeric() or column.dtype == pl.Null:
+        return "number", False
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        raise SettingError("ignore", f'column "{column.name}" holds {column.dtype}. Name it in `ignore`')
+    cells = as_text(column, missing).drop_nulls()
+    if len(cells) and cells.str.to_lowercase().is_in(list(_BOOLEANS)).all():
+        return "boolean", False
+    commas, plain = cells.filter(cells.str.contains(_COMMA_NUMBER)), cells.cast(pl.Float64, strict=False).drop_nulls()
+    others = cells.filter(~cells.str.contains(r"\d"))
+    # A device that is often "offline" or "ERR" is still a column of numbers: a few different words do not count.
+    words = len(others) if others.n_unique() <= 3 and len(plain) + len(commas) else 0
+    if 2 * (len(plain) + len(commas)) < len(cells) - words:
+        return "text", False
+    if len(commas):
+        decimal = commas.str.contains(_DECIMAL_COMMA).all() and not commas.str.contains(_MAYBE_THOUSANDS).all()
+        if not decimal or cells.str.contains(r"\d\.\d").any():
+            raise SettingError(
+                "columns",
+                f'column "{column.name}" has numbers like "{commas[0]}", where the comma may mark decimals or '
+                "thousands. Save them with a decimal point and no thousands mark",
+            )
+    return "number", len(commas) > 0
+
+
+def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tuple[pl.Series, pl.Series | None]:
+    """The numbers, null or NaN where missing; and which cells are neither a finite number nor a mark of a missing one."""
+    column, unreadable = column.alias("cell"), None
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        numbers = column.cast(pl.Float64)
+    else:
+        text = column.cast(pl.String)
+        numbers = text.cast(pl.Float64, strict=False)
+        if decimal_comma or numbers.null_count() > text.null_count():
+            text = as_text(text, missing)
+            if decimal_comma:  # a point would then be a thousands mark, which is not guessed at
+                text = text.str.replace_many({".": "?", ",": "."})
+            words = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)
+            numbers = text.cast(pl.Float64, strict=False).fill_null(words)
+            unreadable = numbers.is_null() & text.is_not_null()
+    if marks := pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list():
+        numbers = numbers.set(numbers.is_in(marks).fill_null(False), None)
+    if (infinite := numbers.is_infinite()).any():
+        infinite = infinite.fill_null(False)
+        numbers, unreadable = numbers.set(infinite, None), infinite if unreadable is None else unreadable | infinite
+    return numbers, unreadable

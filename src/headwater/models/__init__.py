@@ -1,0 +1,1 @@
+"""Learners on arrays. They know nothing of flows, clocks or files."""

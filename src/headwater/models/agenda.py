@@ -1,0 +1,52 @@
+"""What a forecasting model is asked to do in one batch, and where it puts its answers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from headwater.core.batch import Floats, Ints, Records
+
+WORKING, WEEKEND, HOLIDAY = range(3)
+
+CELL = np.dtype([("time", "i8"), ("clock", "i8"), ("weekday", "i4"), ("day_type", "i4")])
+"""One step of a series: its end, and where it lies in the device's local day and week."""
+
+ISSUE = np.dtype(
+    [
+        ("slot", "i8"),
+        ("moment", "i8"),
+        ("step", "i8"),
+        ("learned", "i8"),  # how many of the batch's lessons come before it
+        ("first", "i8"),  # its first question
+        ("count", "i8"),
+        ("stale", "i8"),  # no reading up to this time is expected any more
+    ]
+)
+
+MEDIAN, MEAN, LOWER, UPPER, LAST_DAY, LAST_WEEK = range(6)
+"""The rows of `Agenda.answers`."""
+
+ERROR, SPREAD = range(2)
+"""The rows of `Agenda.outcomes`: the reading less the mean forecast for it, and that forecast's interval width."""
+
+
+class Lessons(NamedTuple):
+    """Readings to learn, grouped by slot. None is missing."""
+
+    slot: Ints
+    step: Ints
+    value: Floats
+    cells: Records
+
+
+class Agenda(NamedTuple):
+    lessons: Lessons
+    issues: Records
+    questions: Records
+    """The cells to forecast, issue after issue."""
+    future: Floats
+    """Indexed [column, question]: what other streams expect then."""
+    measured: Floats
+    """Indexed [column, issue]: what other streams measured last."""
+    answers: Floats
+    outcomes: Floats

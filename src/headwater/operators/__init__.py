@@ -1,0 +1,1 @@
+"""The steps that a flow can use, one to a file."""

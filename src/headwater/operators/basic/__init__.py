@@ -1,0 +1,1 @@
+"""Operators on rows as they are."""

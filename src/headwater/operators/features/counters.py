@@ -1,0 +1,81 @@
+"""What was used between two readings of a cumulative counter."""
+
+import numpy as np
+
+from headwater.core import queues, rejects
+from headwater.core.batch import Batch, Floats, Record, grouped, joined
+from headwater.core.kernel import hot, part
+
+COUNTER = np.dtype(
+    [
+        ("seen", "i8"),
+        ("time", "i8"),  # of the last trusted reading
+        ("level", "f8"),
+        ("rate", "f8"),  # about the highest of late
+        ("dipped", "i8"),
+        ("dip_time", "i8"),
+        ("dip", "f8"),
+        ("dip_top", "f8"),
+        ("dip_rises", "i8"),
+    ]
+)
+
+FIRST, ROSE, DOUBTED, RECOVERED, RESTARTED = range(5)
+
+_DEEP = 0.9  # of the level: a counter that goes on from further down has been reset
+_RISES_AFTER_SHALLOW_DIP = 3
+
+
+@hot
+def read_counter(counter: Record, time: int, value: float) -> tuple[int, float, float]:
+    """Take a reading. Say what it means, what was used up to `dip_time` if it restarted, and what since.
+
+    A reading below the last trusted one is in doubt until later ones either return to that level, which makes it a
+    glitch, or count on from it, which makes it a reset.
+    """
+    meaning, before, used = ROSE, 0.0, value - counter.level
+    if not counter.seen:
+        meaning, used = FIRST, 0.0
+    elif used >= 0:
+        meaning = RECOVERED if counter.dipped else ROSE
+    elif not counter.dipped or value <= counter.dip:
+        counter.dipped, counter.dip_time, counter.dip, counter.dip_top, counter.dip_rises = 1, time, value, value, 0
+        return DOUBTED, 0.0, 0.0
+    else:
+        counter.dip_rises += value > counter.dip_top
+        counter.dip_top = max(counter.dip_top, value)
+        if value >= _DEEP * counter.level and counter.dip_rises < _RISES_AFTER_SHALLOW_DIP:
+            return DOUBTED, 0.0, 0.0
+        meaning, used = RESTARTED, value - counter.dip
+        # A counter that restarted from zero has used what it showed. One that was swapped for an old one has not.
+        plausible = 3 * max(counter.rate, used / (time - counter.dip_time)) * (counter.dip_time - counter.time)
+        before = counter.dip if 0 <= counter.dip <= min(plausible, _DEEP * counter.level) else 0.0
+    if counter.seen and time > counter.time:
+        counter.rate = max(0.99 * counter.rate, (before + used) / (time - counter.time))
+    counter.seen, counter.time, counter.level, counter.dipped = 1, time, value, 0
+    return meaning, before, used
+
+
+_SLOT, _TIME, _KNOWN, _COLUMN, _VALUE, _WIDTH = range(6)
+
+
+@part
+def note_dip(dips: Floats, counter: Record, slot: int, known: int, column: int) -> Floats:
+    """Add the reading that has just proved a glitch to a queue for `with_dips`."""
+    dips = queues.with_room(dips, 1, _WIDTH)
+    place = queues.append(dips)
+    dips[place, _SLOT], dips[place, _TIME], dips[place, _KNOWN] = slot, counter.dip_time, known
+    dips[place, _COLUMN], dips[place, _VALUE] = column, counter.dip
+    return dips
+
+
+def with_dips(rejected: Batch, dips: Floats) -> Batch:
+    """Rejected rows, together with the rows of such a queue."""
+    if not len(dips):
+        return rejected
+    slot, time, known, column = (dips[:, field].astype(np.int64) for field in (_SLOT, _TIME, _KNOWN, _COLUMN))
+    values = np.full((len(rejected.values), len(dips)), np.nan)
+    values[rejects.REASON], values[rejects.COLUMN] = rejects.DIP, column
+    values[rejects.VALUES + column, np.arange(len(dips))] = dips[:, _VALUE]
+    both = joined([rejected, Batch(slot, time, known, time, values)])
+    return grouped(both.take(np.argsort(both.known, kind="stable")))

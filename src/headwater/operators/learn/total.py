@@ -1,0 +1,169 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from headwater.core import queues
+from headwater.core.batch import Batch, Floats, Record, joined, new_batch
+from headwater.core.context import Context
+from headwater.core.errors import SettingError
+from headwater.core.kernel import hot, kernel
+from headwater.core.operator import Operator, StepSettings, Turn
+from headwater.core.queues import Arrays
+from headwater.core.schema import Schema
+from headwater.core.state import Fixed, Ragged, State
+from headwater.core.times import HOUR, SILENCE
+from headwater.models import interval
+from headwater.models.agenda import LOWER, MEAN, MEDIAN, UPPER
+from headwater.operators.learn.forecast import ACTUALS, FORECASTS
+
+# A time for which a total was issued: its number of devices and its interval; then sums over those that have reported.
+_TIME, _DEVICES, _BELOW, _ABOVE, _REPORTED, _ACTUAL, _ERROR, _SQUARES, _WIDTH = range(9)
+_FIRST_REACH = 0.7  # of the root of the summed squares of the devices' interval widths; 0.5 if they were independent
+
+
+class Total(Operator):
+    """Passes a forecast step's rows on, and adds the whole portfolio's under one more key.
+
+    The total's `forecast` and `mean` are both the sum of the devices' means. Its interval is learned from its own
+    errors, since devices err together. It covers the times for which every device of an issue has a row, and its
+    `actual` is missing unless all of them have reported.
+
+    ```yaml
+    ahead: {type: forecast, input: meters, at: "09:00", for: tomorrow}
+    portfolio: {type: total, input: ahead}
+    ```
+    """
+
+    class Settings(StepSettings):
+        input: str
+        """A forecast step."""
+        key: str = "total"
+        """The key of the total's rows."""
+
+        def reads(self) -> Mapping[str, str]:
+            return {self.input: "input", f"{self.input}.actuals": "input"}
+
+    crosses_keys = True
+    patience = HOUR
+    layout = {"times": Ragged(), "interval": Fixed(interval.INTERVAL)}
+
+    def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
+        forecasts, actuals = (inputs[name] for name in settings.reads())
+        if not forecasts.in_step:
+            raise SettingError("input", "its devices lie in several time zones, so their days do not add up")
+        self.key, self.slot, self.stale = settings.key, context.keys.pin(settings.key), actuals.delay + SILENCE
+        self.outputs = {"out": replace(forecasts, actuals=".actuals", total=settings.key), "actuals": actuals}
+
+    def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
+        forecasts, actuals = inputs
+        if (forecasts.slot == self.slot).any():
+            raise SettingError("key", f'a device is called "{self.key}", as the total is. Give the total another `key`')
+        sums, truths = new_batch(forecasts.size, len(FORECASTS)), new_batch(actuals.size, len(ACTUALS))
+        sums.slot[:], truths.slot[:], truths.values[1:] = self.slot, self.slot, np.nan
+        marks = np.zeros(self.slot + 1 + forecasts.slot.max(initial=0))
+        made = _add_up(
+            state["times"], state["interval"], self.slot, self.stale, forecasts, actuals, marks, sums, truths
+        )
+        return {
+            "out": joined([forecasts, sums.take(np.arange(made[0]))]),
+            "actuals": joined([actuals, truths.take(np.arange(made[1]))]),
+        }
+
+
+@kernel
+def _add_up(
+    times: Arrays,
+    intervals: Record,
+    own: int,
+    stale: int,
+    forecasts: Batch,
+    actuals: Batch,
+    marks: Floats,
+    sums: Batch,
+    truths: Batch,
+) -> tuple[int, int]:
+    queue, bounds = times[own], intervals[own]
+    made, settled, start, reading = np.int64(0), np.int64(0), np.int64(0), np.int64(0)
+    while start < len(forecasts.slot) or reading < len(actuals.slot):
+        if start == len(forecasts.slot) or (
+            reading < len(actuals.slot) and actuals.known[reading] <= forecasts.known[start]
+        ):
+            settled += _report(queue, actuals, reading, truths, settled)
+            reading += 1
+            continue
+        moment, end, devices = forecasts.known[start], start, 0
+        while end < len(forecasts.slot) and forecasts.known[end] == moment:
+            devices += marks[forecasts.slot[end]] != start + 1
+            marks[forecasts.slot[end]] = start + 1
+            end += 1
+        _learn(queue, bounds, moment - stale)
+        while start < end:
+            stop = start
+            while stop < end and forecasts.time[stop] == forecasts.time[start]:
+                stop += 1
+            if stop - start == devices:
+                queue = queues.with_room(queue, np.int64(1), np.int64(_WIDTH))
+                _issue(queue, bounds, forecasts, start, stop, sums, made)
+                made += 1
+            start = stop
+    times[own] = queue
+    return made, settled
+
+
+@hot
+def _issue(queue: Floats, bounds: Record, forecasts: Batch, start: int, stop: int, sums: Batch, made: int) -> None:
+    time, squares, never_negative = forecasts.time[start], 0.0, True
+    sums.time[made], sums.known[made], sums.issued[made] = time, forecasts.known[start], forecasts.issued[start]
+    for column in range(len(sums.values)):
+        sums.values[column, made] = 0.0
+        for row in range(start, stop):
+            sums.values[column, made] += forecasts.values[column, row]
+    for row in range(start, stop):
+        squares += (forecasts.values[UPPER, row] - forecasts.values[LOWER, row]) ** 2
+        never_negative &= forecasts.values[LOWER, row] >= 0
+    below = interval.reach_below(bounds) if bounds.count else _FIRST_REACH
+    above = interval.reach_above(bounds) if bounds.count else _FIRST_REACH
+    mean = sums.values[MEDIAN, made] = sums.values[MEAN, made]
+    sums.values[LOWER, made] = max(mean - below * np.sqrt(squares), 0.0 if never_negative else -np.inf)
+    sums.values[UPPER, made] = mean + above * np.sqrt(squares)
+
+    place = queues.first_after(queue, _TIME, float(time)) - 1
+    if place < queues.head(queue) or queue[place, _TIME] != time:
+        place += 1
+        queues.insert(queue, place)
+        for field in range(_WIDTH):
+            queue[place, field] = 0.0
+    queue[place, _TIME], queue[place, _DEVICES] = time, stop - start
+    queue[place, _BELOW], queue[place, _ABOVE] = below, above
+
+
+@hot
+def _report(queue: Floats, actuals: Batch, row: int, truths: Batch, settled: int) -> bool:
+    """Count a device's reading, and say whether it completes a time."""
+    actual, error, spread = actuals.values[0, row], actuals.values[1, row], actuals.values[2, row]
+    place = queues.first_after(queue, _TIME, float(actuals.time[row])) - 1
+    if np.isnan(error) or place < queues.head(queue) or queue[place, _TIME] != actuals.time[row]:
+        return False
+    queue[place, _REPORTED] += 1
+    queue[place, _ACTUAL] += actual
+    queue[place, _ERROR] += error
+    queue[place, _SQUARES] += spread * spread
+    truths.time[settled] = truths.issued[settled] = actuals.time[row]
+    truths.known[settled], truths.values[0, settled] = actuals.known[row], queue[place, _ACTUAL]
+    return queue[place, _REPORTED] == queue[place, _DEVICES]
+
+
+@hot
+def _learn(queue: Floats, bounds: Record, stale: int) -> None:
+    """Learn from the times that readings have got past, each by the devices that did report it."""
+    head, newest = queues.head(queue), queues.tail(queue) - 1
+    while newest >= head and queue[newest, _REPORTED] == 0 and queue[newest, _TIME] > stale:
+        newest -= 1
+    if newest >= head and queue[newest, _REPORTED] == queue[newest, _DEVICES]:
+        newest += 1
+    for place in range(head, newest):
+        if queue[place, _SQUARES] > 0:
+            error = queue[place, _ERROR] / np.sqrt(queue[place, _SQUARES])
+            interval.observe(bounds, abs(error), error < -queue[place, _BELOW], error > queue[place, _ABOVE])
+    queues.set_bounds(queue, max(head, newest), queues.tail(queue))

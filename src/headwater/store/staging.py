@@ -1,0 +1,48 @@
+"""Replace several files together, or none of them."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from headwater.core.errors import HeadwaterError
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, before any work is done, a path that no file can be written to."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir():
+        raise HeadwaterError(f"{path} is a folder, so no file of that name can be written")
+    if not folder.is_dir():
+        raise HeadwaterError(f"{folder} is a file, so {path} cannot be written inside it")
+    if not os.access(folder, os.W_OK):
+        raise HeadwaterError(f"{path} cannot be written: there is no permission to write to {folder}")
+
+
+@contextmanager
+def staged() -> Iterator[Callable[[Path], Path]]:
+    """Gives a function from a path to the one to write instead. All take their places if the block succeeds."""
+    moves: list[tuple[Path, Path]] = []
+
+    def stage(path: Path) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        moves.append((path.with_name(f".{uuid.uuid4().hex}.part"), path))
+        return moves[-1][0]
+
+    try:
+        yield stage
+        for temporary, path in moves:
+            temporary.replace(path)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise HeadwaterError(f"{moves[-1][1] if moves else 'the output'} cannot be written: {error}") from error
+    finally:
+        for temporary, _ in moves:
+            temporary.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
