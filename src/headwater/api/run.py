@@ -12,7 +12,9 @@ from headwater.engine.results import Results
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
 from headwater.formats.layout import declared_layout
-from headwater.store.staging import staged
+from headwater.report.page import write_report
+from headwater.report.scores import SCORED, Scores, score
+from headwater.store.staging import check_writable, staged
 
 
 def run(
@@ -21,6 +23,7 @@ def run(
     *,
     state: str | os.PathLike[str] | None = None,
     relearn: bool = False,
+    report: str | os.PathLike[str] | None = None,
     threads: int | None = None,
 ) -> Results:
     """Run a flow, write its sinks, and return a frame for each step and one for "rejected".
@@ -30,13 +33,30 @@ def run(
         inputs: For some sources, a frame or paths to read in place of their own.
         state: A folder in which to keep the state, and from which to go on.
         relearn: Start over from the history in that folder.
+        report: An HTML file to write, on the flow's last forecasts.
         threads: By default, one for each core.
     """
     options = run_options(inputs=inputs or {}, state=state, relearn=relearn, threads=threads, every_step=True)
-    results = backtest(Flow.of(flow), options)
+    return run_flow(flow, options, None if report is None else Path(report))[0]
+
+
+def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
+    flow, scores = Flow.of(flow), None
+    if report:
+        check_writable(report)
+        if not any(step.type == "forecast" for step in flow.steps.values()):
+            raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
+    results = backtest(flow, options)
+    options.progress("Writing the results", None)
     with staged() as stage:
         write_sinks(results, stage)
-    return results
+        if report:
+            scorable = [name for name in results.streams if results.schema(name).columns.keys() >= SCORED]
+            if not scorable or not results.count(scorable[-1]):
+                raise HeadwaterError("there are no forecasts to report on. A sink must read the forecast step")
+            scores = score(results, scorable[-1])
+            write_report(stage(report), results, scores)
+    return results, scores
 
 
 def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:

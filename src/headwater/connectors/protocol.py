@@ -40,7 +40,7 @@ class Source(ABC):
 
 class SinkSettings(Settings):
     input: str
-    """The source or step to write."""
+    """The source or step to write, or `rejected` for the rows that could not be used."""
 
 
 class Sink(ABC):

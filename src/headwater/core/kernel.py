@@ -33,12 +33,20 @@ def kernel(function: F) -> F:
 
 def part(function: F) -> F:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _inner(function)
 
 
 def hot(function: F) -> F:
     """Like `part`, without counting references: faster, but it can neither create arrays nor return them."""
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    return _inner(function, _nrt=False)
+
+
+def _inner(function: F, **options: bool) -> F:
+    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    # Left to itself, Numba compiles a function once more for each constant that it is called with.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)
+    return compiled
 
 
 @contextmanager

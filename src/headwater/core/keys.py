@@ -67,6 +67,7 @@ class Keys:
         return slot
 
     def release(self, slots: Ints) -> None:
+        self.names = self.names.copy()  # whoever still holds rows of these slots also holds their names
         for slot in set(slots.tolist()) - self.pinned:
             del self.slots[self.names[slot]]
             self.names[slot] = None

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 from headwater.core.errors import SettingError, suggest
 
@@ -51,6 +52,24 @@ class Schema:
     @property
     def visible(self) -> list[str]:
         return [name for name, column in self.columns.items() if not column.hidden]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    @cached_property
+    def all_visible(self) -> bool:
+        return len(self.visible) == self.width
+
+    @cached_property
+    def blank_row(self) -> dict[str, Any]:
+        """The columns that users see, in their order."""
+        return dict.fromkeys(["key", *(["issued"] if self.revised else []), "time", *self.visible])
+
+    @cached_property
+    def special_columns(self) -> list[tuple[str, ValueType]]:
+        """Those that users do not see as floats."""
+        return [(name, column.type) for name, column in self.columns.items() if column.type != "number"]
 
     @property
     def numeric(self) -> list[str]:

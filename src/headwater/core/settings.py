@@ -1,10 +1,20 @@
 """The types from which components build their settings."""
 
+from dataclasses import dataclass
 from datetime import time, timedelta
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+)
+from pydantic_core import CoreSchema, core_schema
 
 from headwater.core.errors import suggest
 from headwater.core.times import MICROSECOND, SECOND, describe_length, length_of
@@ -66,13 +76,24 @@ def _check_time_of_day(text: str) -> str:
     return text
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+@dataclass(frozen=True)
+class _OneWillDo:
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        def as_list(value: Any) -> Any:
+            return value if isinstance(value, list | tuple) else [value]
+
+        return core_schema.no_info_before_validator_function(as_list, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        many = handler(schema)
+        if many["items"] == {"type": "string"}:  # names and marks such as -999 may be written as numbers
+            many["items"] = {"type": ["string", "number"]}
+        return {"anyOf": [many, many["items"]]}
 
 
 Length = Annotated[str, BeforeValidator(_length_as_text), AfterValidator(_check_length), Field(examples=["10s", "3h"])]
 PositiveLength = Annotated[Length, AfterValidator(_check_positive)]
 Zone = Annotated[str, AfterValidator(check_zone)]
 TimeOfDay = Annotated[str, AfterValidator(_check_time_of_day)]
-Several = Annotated[list[T], BeforeValidator(_as_list)]
+Several = Annotated[list[T], _OneWillDo()]
 """A list, for which a single item may stand."""

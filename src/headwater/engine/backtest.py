@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -109,7 +110,8 @@ class _Backtest:
         else:
             read = {stream for step in steps for stream in step.reads + step.looks_up}
             names = [name for name in (*flow.sources, *flow.steps) if name not in read]
-        return list(dict.fromkeys([*names, *(sink.settings.input for sink in flow.sinks.values())]))
+        names += [sink.settings.input for sink in flow.sinks.values()]
+        return [name for name in dict.fromkeys(names) if name != "rejected"]
 
     def _check_targets(self) -> None:
         taken = {
@@ -181,17 +183,16 @@ class _Backtest:
         return catches_up
 
     def _collect(self, streams: dict[str, Parts]) -> None:
-        context = self.plan.context
+        texts, names = self.plan.context.texts, self.engine.keys.names
         for stream, spool in self.ledger.results.items():
             if stream in streams:
-                schema = self.plan.schemas[stream]
-                for frame in self.engine.graph.map(lambda rows, s=schema: to_frame(rows, s, context), streams[stream]):  # type: ignore[misc]
+                convert = partial(to_frame, schema=self.plan.schemas[stream], texts=texts, names=names)
+                for frame in self.engine.graph.map(convert, streams[stream]):
                     spool.append(frame)
-        for node in self.engine.graph.nodes:
-            for rows in streams.get(f"{node.name}.rejected", ()):
+        for step, schema in self.plan.rejecting.items():
+            for rows in streams.get(f"{step}.rejected", ()):
                 if rows.size:
-                    rejected = rejected_by_step(node.name, rows, node.operator.outputs["rejected"], context)
-                    self.ledger.results["rejected"].append(rejected)
+                    self.ledger.results["rejected"].append(rejected_by_step(step, rows, schema, texts, names))
 
     def _note_unmatched_keys(self) -> None:
         """A keyed stream that shares no key with the devices is silently of no use, and surely a mistake."""

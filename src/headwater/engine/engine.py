@@ -46,18 +46,9 @@ class Engine:
 
         Devices are forgotten at fixed moments, so that it does not depend on how rows are cut into batches.
         """
-        frames, period = dict(frames), max(1, self._forget_after // 2)
+        frames = dict(frames)
         delays = {name: length_of(self.plan.readers[name].reading.delay) for name in frames}
-        while True:
-            waiting = [
-                rows["time" if rows["known"][0] == ALWAYS else "known"].min() for rows in frames.values() if rows.height
-            ]
-            active = self._last_active()
-            oldest = min([int(active[active > ALWAYS].min(initial=NEVER)), *waiting])  # type: ignore[type-var]
-            passed = min(clock.moment for clock in self.shared.values())
-            sweep = max(oldest + self._forget_after - 1, passed) // period * period + period  # type: ignore[operator]
-            if sweep > min(until.values()):
-                break
+        while (sweep := self._next_sweep(frames.values())) <= min(until.values()):
             cuts = {name: rows["known"].search_sorted(sweep - delays[name], "right") for name, rows in frames.items()}
             self._advance({name: rows[: cuts[name]] for name, rows in frames.items()}, dict.fromkeys(until, sweep))
             frames = {name: rows[cuts[name] :] for name, rows in frames.items()}
@@ -146,6 +137,15 @@ class Engine:
         slots, order = max(tables, key=lambda table: len(table[0]), default=((), ()))
         count = min(self.graph.threads, len(slots) // _SMALLEST_PART)
         return sorted({*WHOLE, *(int(slots[order[len(slots) * part // count]]) for part in range(1, count))})
+
+    def _next_sweep(self, coming: Iterable[pl.DataFrame]) -> int:
+        """The first of the fixed moments at which some device can have been silent for long enough."""
+        active, period = self._last_active(), max(1, self._forget_after // 2)
+        oldest = [int(active[active > ALWAYS].min(initial=NEVER))]
+        for rows in (rows for rows in coming if rows.height):
+            oldest.append(rows["known"][0] if rows["known"][0] > ALWAYS else rows["time"].min())  # type: ignore[arg-type]
+        passed = min(clock.moment for clock in self.shared.values())
+        return (max(min(oldest) + self._forget_after - 1, passed) // period + 1) * period
 
     def _last_active(self) -> Ints:
         return np.max([gate.state["active"] for gate in self._gates.values()], axis=0)

@@ -41,7 +41,7 @@ class Replay:
         """Feed every row that the engine's clocks have not passed. Each source's clock stops where its data ends."""
         begun = {name: clock.moment for name, clock in self.engine.shared.items()}
         sample = [self._known(name, begun[name], self.ends[name]).gather_every(_SAMPLE_EVERY) for name in self.rows]
-        moments = np.sort(np.concatenate([known.collect().to_series().to_numpy() for known in sample] or [[ALWAYS]]))
+        moments = pl.concat(sample).sort("known").collect().to_series().to_numpy()
         block_rows = BLOCK_CELLS // (max(self.plan.schemas[name].width for name in self.delays) + 6)
         last = max(self.ends.values())
         for low, high in pairwise([ALWAYS - 1, *_cuts(moments, block_rows // _SAMPLE_EVERY, last)]):
@@ -84,7 +84,7 @@ class Replay:
         size = self._batch_rows()
         stride = max(1, size // 64)
         moments = [rows["known"].gather_every(stride).to_numpy() + self.delays[name] for name, rows in block.items()]
-        for until in _cuts(np.sort(np.concatenate(moments or [[ALWAYS]])), size // stride, last):
+        for until in _cuts(np.sort(np.concatenate(moments)), size // stride, last):
             cuts = {
                 name: rows["known"].search_sorted(until - self.delays[name], "right") for name, rows in block.items()
             }

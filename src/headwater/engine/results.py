@@ -47,8 +47,16 @@ class Results(Mapping[str, pl.DataFrame]):
             spools = [*(account.unreadable for account in self.ledger.accounts.values()), self.ledger.results[name]]
             return pl.concat([spool.scan(rejected_frame(0)) for spool in spools])
         schema = self.schema(name)
-        nothing = to_frame(empty_batch(schema.width), schema, self.ledger.plan.context)
+        context = self.ledger.plan.context
+        nothing = to_frame(empty_batch(schema.width), schema, context.texts, context.keys.names)
         return without_hidden(self.ledger.results[self.streams[name]].scan(nothing), schema)
+
+    def count(self, name: str) -> int:
+        return self.scan(name).select(pl.len()).collect().item()
+
+    def pieces(self, name: str) -> Iterator[pl.DataFrame]:
+        """A step's rows in frames that fit in memory, with their hidden columns."""
+        return self.ledger.results[self.streams[name]].frames()
 
     def schema(self, name: str) -> Schema:
         return self.ledger.plan.schemas[self.streams[name]]

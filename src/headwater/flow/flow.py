@@ -143,6 +143,8 @@ class Flow:
                 origin, problem = stream.partition(".")[0], None
                 if origin in readers:
                     problem = f"it reads its own results: {' reads '.join([*readers[readers.index(origin) :], origin])}"
+                elif (component.role, stream) == ("sink", "rejected"):
+                    continue
                 elif origin not in steps and origin not in self.sources:
                     problem = f'it reads "{stream}", which does not exist. {suggest(stream, [*self.sources, *steps])}'
                 if problem:

@@ -10,6 +10,7 @@ from headwater.connectors.protocol import Sink
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, suggest
 from headwater.core.operator import Operator, StepSettings
+from headwater.core.rejects import rejected_schema
 from headwater.core.schema import Schema
 from headwater.flow.flow import Flow
 from headwater.formats.layout import TableLayout
@@ -38,6 +39,8 @@ class Plan:
         self.schemas = {name: reader.layout.schema(reader.reading) for name, reader in self.readers.items()}
         self.origins = {name: name for name in layouts}
         """For each stream, the source whose rows drive it."""
+        self.rejecting = {name: rejected_schema(schema) for name, schema in self.schemas.items()}
+        """The sources and steps that can reject rows, with the schema of those."""
         self.steps: list[Step] = []
         self.sinks: dict[str, Sink] = {}
         for name, step in flow.steps.items():
@@ -45,7 +48,8 @@ class Plan:
                 self._add(name, step.code, step.settings)
         for name, sink in flow.sinks.items():
             with flow.blame("sink", name):
-                if schema := self._schema(sink.settings.input, "input"):
+                stream = sink.settings.input
+                if schema := Schema({}) if stream == "rejected" else self._schema(stream, "input"):
                     written = JoinActuals.joined(schema) if schema.actuals else schema
                     self.sinks[name] = sink.code(sink.settings, written, context)
 
@@ -84,7 +88,9 @@ class Plan:
         step = Step(name, operator, reads, looks_up)
         self.steps.append(step)
         for output, schema in operator.outputs.items():
-            if output != "rejected":
+            if output == "rejected":
+                self.rejecting[name] = schema
+            else:
                 self.schemas[step.stream(output)] = schema.of_step(name)
                 self.origins[step.stream(output)] = self.origins[reads[0]]
 

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from headwater.core.errors import SettingError, suggest
@@ -60,13 +61,13 @@ def _explained(error: ErrorDetails, place: list[str | int], model: type[BaseMode
 
 
 def _setting_names(model: type[BaseModel], nested: bool) -> list[str]:
-    models = nested_models(model) if nested else [model]
+    models = [found for field in model.model_fields.values() for found in nested_models(field)] if nested else [model]
     return [field.alias or name for found in models for name, field in found.model_fields.items()]
 
 
-def nested_models(model: type[BaseModel]) -> list[type[BaseModel]]:
-    """The groups of settings that a model's own settings hold."""
-    found, waiting = [], [field.annotation for field in model.model_fields.values()]
+def nested_models(field: FieldInfo) -> list[type[BaseModel]]:
+    """The groups of settings that a setting holds."""
+    found, waiting = [], [field.annotation]
     while waiting:
         annotation = waiting.pop()
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from headwater.core.batch import Batch, Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
+from headwater.core.keys import Texts
 from headwater.core.schema import Column, Schema
 
 UTC_TIME = pl.Datetime("us", "UTC")
@@ -86,29 +88,27 @@ class Unsorted:
         return Batch(self.slot[order], time, self._known[order] + self._delay, issued, values)
 
 
-def to_frame(rows: Batch, schema: Schema, context: Context, keys: pl.Series | None = None) -> pl.DataFrame:
-    """The rows as users see them, but still with the hidden columns."""
+def to_frame(rows: Batch, schema: Schema, texts: Texts, names: NDArray[Any]) -> pl.DataFrame:
+    """The rows as users see them, but still with the hidden columns. `names` are the slots' keys."""
     stamps = {"issued": rows.issued, "time": rows.time} if schema.revised else {"time": rows.time}
-    if keys is None:
-        starts = np.flatnonzero(np.diff(rows.slot, prepend=-1))
-        names = pl.Series(context.keys.names[rows.slot[starts]].tolist(), dtype=pl.String)
-        keys = names.gather(np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=rows.size)))
+    starts = np.flatnonzero(np.diff(rows.slot, prepend=-1))
+    runs = np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=rows.size))
     return pl.DataFrame(
         [
-            keys.alias("key"),
+            pl.Series("key", names[rows.slot[starts]].tolist(), pl.String).gather(runs),
             *(pl.Series(name, moments).cast(UTC_TIME) for name, moments in stamps.items()),
             *(
-                _typed(pl.Series(name, values, nan_to_null=True), column, context)
+                _typed(pl.Series(name, values, nan_to_null=True), column, texts)
                 for (name, column), values in zip(schema.columns.items(), rows.values, strict=True)
             ),
         ]
     )
 
 
-def _typed(values: pl.Series, column: Column, context: Context) -> pl.Series:
+def _typed(values: pl.Series, column: Column, texts: Texts) -> pl.Series:
     if column.type == "text":
-        texts = {code: context.texts.by_code[code] for code in values.drop_nulls().unique()}
-        return values.alias("code").replace_strict(texts, default=None, return_dtype=pl.String).alias(values.name)
+        words = {code: texts.by_code[code] for code in values.drop_nulls().unique()}
+        return values.alias("code").replace_strict(words, default=None, return_dtype=pl.String).alias(values.name)
     return values if column.type == "number" else values.cast(_TYPES[column.type], strict=False)
 
 

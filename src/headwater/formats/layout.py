@@ -1,6 +1,7 @@
 """Which column of a table is what. All that the settings leave open is decided here, from a sample, or refused."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -56,8 +57,14 @@ def declared_layout(reading: Reading) -> TableLayout:
     return TableLayout(reading.time or "time", reading.key or [], reading.issued, reading.interval, types, False)
 
 
-def infer_layout(sample: pl.DataFrame, reading: Reading) -> TableLayout:
-    named = {"time": [reading.time], "issued": [reading.issued], "arrived": [reading.arrived], "key": reading.key or []}
+def infer_layout(sample: pl.DataFrame, reading: Reading, partial: bool = False) -> TableLayout:
+    """A `partial` sample, such as a first message, may lack columns that the settings declare."""
+    named: dict[str, Sequence[str | None]] = {
+        "time": [reading.time],
+        "issued": [reading.issued],
+        "arrived": [reading.arrived],
+        "key": reading.key or [],
+    }
     for setting, names in named.items():
         for name in filter(None, names):
             _require(name, sample.columns, setting)
@@ -84,7 +91,7 @@ def infer_layout(sample: pl.DataFrame, reading: Reading) -> TableLayout:
             )
         types = {reading.value: "number"}
     for name, column in reading.columns.items():
-        _require(name, [*types, *(reading.columns if sample.height == 1 else ())], f"columns.{name}")
+        _require(name, [*types, *(reading.columns if partial else ())], f"columns.{name}")
         types[name] = column.type or types.get(name, "number")
     for name in {*types, *(rest.keys() - key if reading.layout == "long" else ())} & set(RESERVED):
         raise SettingError(

@@ -3,25 +3,24 @@
 from typing import Any
 
 import polars as pl
+from numpy.typing import NDArray
 
 from headwater.core import rejects
 from headwater.core.batch import Batch
-from headwater.core.context import Context
+from headwater.core.keys import Texts
 from headwater.core.schema import Schema
 from headwater.formats.frames import UTC_TIME, to_frame
 
-REJECTED = pl.Schema(
-    {
-        "source": pl.String,
-        "key": pl.String,
-        "time": UTC_TIME,
-        "reason": pl.String,
-        "column": pl.String,
-        "detail": pl.String,
-        "file": pl.String,
-        "line": pl.Int64,
-    }
-)
+REJECTED: dict[str, Any] = {
+    "source": pl.String,
+    "key": pl.String,
+    "time": UTC_TIME,
+    "reason": pl.String,
+    "column": pl.String,
+    "detail": pl.String,
+    "file": pl.String,
+    "line": pl.Int64,
+}
 """`source` is the source or step that rejected. With a `column`, only that value was dropped, not the whole row."""
 
 
@@ -43,8 +42,8 @@ def described(cells: list[pl.Series]) -> pl.Series:
     return table.select(pl.concat_str(parts, separator=", ", ignore_nulls=True).str.head(500)).to_series()
 
 
-def rejected_by_step(step: str, rows: Batch, schema: Schema, context: Context) -> pl.DataFrame:
-    table = to_frame(rows, schema, context)
+def rejected_by_step(step: str, rows: Batch, schema: Schema, texts: Texts, keys: NDArray[Any]) -> pl.DataFrame:
+    table = to_frame(rows, schema, texts, keys)
     reason, column, *cells = table.get_columns()[-schema.width :]
     names = dict(enumerate(list(schema.columns)[rejects.VALUES :]))
     return rejected_frame(

@@ -55,7 +55,7 @@ def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
 
 
 def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tuple[pl.Series, pl.Series | None]:
-    """The numbers, null or NaN where missing; and which cells are neither a finite number nor a mark of a missing one."""
+    """The numbers, null or NaN where missing; and which cells are neither a finite number nor marked as missing."""
     column, unreadable = column.alias("cell"), None
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
         numbers = column.cast(pl.Float64)

@@ -14,7 +14,7 @@ from headwater.core.queues import Arrays
 from headwater.core.rejects import LATE, USED, rejected_rows, rejected_schema
 from headwater.core.schema import Column, Schema
 from headwater.core.settings import Length, PositiveLength, Several
-from headwater.core.state import TIMER, Fixed, Ragged, State
+from headwater.core.state import TIMER, Entry, Fixed, Ragged, State
 from headwater.core.times import ALWAYS, HOUR, NEVER, length_of
 
 SUM, MEAN, MIN, MAX = range(4)
@@ -106,14 +106,14 @@ class Combine(Operator):
         out = replace(schema, columns=combined, keyed=True, delay=schema.delay + self.patience)
         out = out.extended([("devices", Column(type="integer")), ("missing", Column(type="integer"))], "columns")
         self.outputs = {"out": out, "rejected": rejected_schema(schema)}
-        self.layout = {
+        layout: dict[str, Entry] = {
             "member": Fixed(_MEMBER, start={"newest": ALWAYS}),
             "group": Fixed(_GROUP, start={"done": ALWAYS, "clock": ALWAYS}),
         }
         if self.per_message:
-            self.layout |= {"latest": Fixed(float, (2, len(columns)), start=np.nan)}
+            self.layout = layout | {"latest": Fixed(float, (2, len(columns)), start=np.nan)}
         else:
-            self.layout |= {"due": TIMER, "intervals": Ragged()}
+            self.layout = layout | {"due": TIMER, "intervals": Ragged()}
 
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         members = self._members()

@@ -59,7 +59,7 @@ def fill(
     for i in range(len(turn.slots)):
         slot = turn.slots[i]
         end = run_end(rows.slot, start, slot)
-        queue, device, last, done = buckets[slot], memory.device[slot], memory.last[slot], np.int64(0)
+        queue, device, last, done = buckets[slot], memory.device[slot], memory.last[slot], 0
         for row in range(start, end):
             time, known = rows.time[row], rows.known[row]
             if memory.due[slot] < known:
@@ -104,9 +104,9 @@ def _open(queue: Floats, device: Record, zone: Ints, rules: Rules, time: int, ou
     """Open the bucket that holds a time, and the empty ones before it."""
     after_gap = time - device.newest > rules.max_gap
     while device.opened < time:
-        device.opened = next_boundary(zone, time if after_gap else device.opened + 1, rules.every, np.int64(0))
+        device.opened = next_boundary(zone, time if after_gap else device.opened + 1, rules.every, 0)
         if queues.tail(queue) == len(queue):
-            queue = queues.with_room(queue, np.int64(1), held.VALUES + 3 * outputs)
+            queue = queues.with_room(queue, 1, held.VALUES + 3 * outputs)
         place = queues.append(queue)
         queue[place, held.TIME] = queue[place, held.ISSUED] = device.opened
         for k in range(held.VALUES, held.VALUES + outputs):

@@ -56,7 +56,7 @@ class Calendar(Operator):
         schema = inputs[settings.input]
         self.width, self.lead = schema.width, length_of(settings.lead)
         self.features = np.array([_FEATURES.index(name) for name in settings.features], np.int64)
-        self.work = tuple(map(time_of_day, settings.working_hours))
+        self.work = time_of_day(settings.working_hours[0]), time_of_day(settings.working_hours[1])
         self.zones, self.zone_of = context.zones
         self.calendars, self.region_of = context.calendars(settings.closed)
         added = [(name, Column(type="number" if name == "time_of_day" else "integer")) for name in settings.features]
@@ -95,8 +95,8 @@ def _describe(
             float(day - first_day_of(month) + 1),
             float(day - first_day_of(month - month % 12) + 1),
             float(month % 12 + 1),
-            float(flags & WEEKEND != 0),
-            float(flags == 0 and in_hours),
+            1.0 if flags & WEEKEND else 0.0,
+            1.0 if in_hours and not flags else 0.0,
             float(flags & HOLIDAY),
             float(flags_of(calendar, day + 1) & HOLIDAY),
             float(flags_of(calendar, day - 1) & HOLIDAY),

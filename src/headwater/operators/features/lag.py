@@ -25,8 +25,8 @@ _ROWS = -1
 class Lag(Operator):
     """Adds earlier values as `{column}_lag_{lag}`, and differences from them as `{column}_diff_{lag}`.
 
-    A lag of `24h` takes the reading at that moment or, where stamps are irregular, the last one before it. If that
-    is a whole step too old, a reading is missing, and so is the result. A `state` holds however old it is.
+    A lag of `24h` takes the reading at that moment or, where stamps are irregular, the nearest within half a step.
+    If there is none, the result is missing. A `state` has the value that held at that moment.
 
     ```yaml
     past: {type: lag, input: meters, lags: [1, 24h, 1w], add: [lag, diff]}
@@ -97,10 +97,10 @@ def _look_back(
         for row in range(start, end):
             _remember(queue, rows, row, columns, holds)
             for i in range(len(lags)):
-                place, fresh = _find(queue, zones[zone_of[slot]], Period(lags[i, 0], lags[i, 1]))
+                before, nearest = _find(queue, zones[zone_of[slot]], Period(lags[i, 0], lags[i, 1]))
                 for c in range(len(columns)):
-                    found = place >= queues.head(queue) and (fresh or holds[c])
-                    out[c, i, row] = queue[place, _VALUES + c] if found else np.nan
+                    place = before if holds[c] else nearest
+                    out[c, i, row] = queue[place, _VALUES + c] if place >= queues.head(queue) else np.nan
         span, count = keep
         oldest = min(queues.first_after(queue, _TIME, rows.time[end - 1] - span) - 1, queues.tail(queue) - count)
         queues.set_bounds(queue, max(oldest, queues.head(queue)), queues.tail(queue))
@@ -125,12 +125,15 @@ def _remember(queue: Floats, rows: Batch, row: int, columns: Ints, holds: Ints) 
 
 
 @hot
-def _find(queue: Floats, zone: Ints, lag: Period) -> tuple[int, bool]:
-    """The row that lies one lag before the newest, and whether it is less than a step too old."""
+def _find(queue: Floats, zone: Ints, lag: Period) -> tuple[int, int]:
+    """One lag before the newest row: the last row up to then, and the nearest within half a step or else -1."""
     newest = queues.tail(queue) - 1
     if lag.unit == _ROWS:
-        return newest - lag.size, True
+        return newest - lag.size, newest - lag.size
     target = shift(zone, int(queue[newest, _TIME]), lag, -1)
-    place = queues.first_after(queue, _TIME, target) - 1
-    age = target - queue[place, _TIME]
-    return place, age == 0 or age < min(queue[place, _GAP], queue[newest, _GAP])
+    before = queues.first_after(queue, _TIME, target) - 1
+    nearest = before
+    if before < queues.head(queue) or queue[before + 1, _TIME] - target < target - queue[before, _TIME]:
+        nearest += 1
+    close = 2 * abs(queue[nearest, _TIME] - target) < min(queue[nearest, _GAP], queue[newest, _GAP])
+    return before, nearest if close and nearest < newest else -1

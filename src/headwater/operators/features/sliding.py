@@ -8,7 +8,7 @@ from headwater.core.kernel import part
 from headwater.core.queues import Arrays
 
 BURST = 128
-"""A kernel makes room for at most this many rows at a time, so that a queue follows its window's size, not a batch's."""
+"""A kernel makes room for at most this many rows at a time, so a queue follows its window's size, not a batch's."""
 
 
 class Series(NamedTuple):

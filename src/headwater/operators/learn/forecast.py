@@ -96,9 +96,9 @@ class Forecast(Operator):
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         (rows,) = inputs
         memory = schedule.Memory(*(state[name] for name in schedule.Memory._fields))
-        room = schedule.Taught(*np.empty((3, rows.size), np.int64), np.empty(rows.size), np.empty(rows.size, bool))
+        room = schedule.Taught._make(np.empty(rows.size, kind) for kind in (np.int64, np.int64, np.int64, float, bool))
         count, planned, dips = schedule.plan(memory, rows, turn, self.rules, self.zones, self.zone_of.values, room)
-        taught = schedule.Taught(*(array[:count] for array in room))
+        taught = schedule.Taught._make(array[:count] for array in room)
         issues, out = self._questions(planned.astype(np.int64))
         slots, results = rows.slot[taught.row], np.empty((len(ACTUALS), count))
         self.model.run(

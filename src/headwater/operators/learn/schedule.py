@@ -61,7 +61,7 @@ def plan(
     memory: Memory, rows: Batch, turn: Turn, rules: Rules, zones: Ints, zone_of: Ints, taught: Taught
 ) -> tuple[int, Floats, Floats]:
     """Fill `taught`. Return the number of lessons, the issues, and the counters' dips."""
-    issues, dips, lessons, start = queues.zeros(1, 2), queues.zeros(1, 2), np.int64(0), 0
+    issues, dips, lessons, start = queues.zeros(1, 2), queues.zeros(1, 2), 0, 0
     for i in range(len(turn.slots)):
         slot, until = turn.slots[i], turn.until[i]
         end, zone, device = run_end(rows.slot, start, slot), zones[zone_of[slot]], memory.device[slot]
@@ -121,7 +121,7 @@ def _fire(issues: Floats, memory: Memory, slot: int, zone: Ints, rules: Rules, u
         if grid.step and device.cell > -NEVER:
             start, end = _span(zone, moment, rules)
             first = cadence.index_at(grid, zone, start) + 1
-            issues = queues.with_room(issues, np.int64(1), np.int64(_WIDTH))
+            issues = queues.with_room(issues, 1, _WIDTH)
             issue = issues[queues.append(issues)]
             issue[SLOT], issue[MOMENT], issue[STEP], issue[LEARNED] = slot, moment, grid.step, learned
             issue[INDEX], issue[COUNT] = first, cadence.index_at(grid, zone, end) + 1 - first
@@ -133,8 +133,8 @@ def _fire(issues: Floats, memory: Memory, slot: int, zone: Ints, rules: Rules, u
 @hot
 def _span(zone: Ints, moment: int, rules: Rules) -> tuple[int, int]:
     if rules.span == HORIZON:
-        return moment, shift(zone, moment, rules.horizon, np.int64(1))
-    day, midnight = Period(DAYS, 1), np.int64(0)
+        return moment, shift(zone, moment, rules.horizon, 1)
+    day, midnight = Period(DAYS, 1), 0
     tonight = next_boundary(zone, moment + 1, day, midnight)
     return (moment, tonight) if rules.span == TODAY else (tonight, next_boundary(zone, tonight + 1, day, midnight))
 

@@ -84,7 +84,7 @@ def _add_up(
     truths: Batch,
 ) -> tuple[int, int]:
     queue, bounds = times[own], intervals[own]
-    made, settled, start, reading = np.int64(0), np.int64(0), np.int64(0), np.int64(0)
+    made, settled, start, reading = 0, 0, 0, 0
     while start < len(forecasts.slot) or reading < len(actuals.slot):
         if start == len(forecasts.slot) or (
             reading < len(actuals.slot) and actuals.known[reading] <= forecasts.known[start]
@@ -103,7 +103,7 @@ def _add_up(
             while stop < end and forecasts.time[stop] == forecasts.time[start]:
                 stop += 1
             if stop - start == devices:
-                queue = queues.with_room(queue, np.int64(1), np.int64(_WIDTH))
+                queue = queues.with_room(queue, 1, _WIDTH)
                 _issue(queue, bounds, forecasts, start, stop, sums, made)
                 made += 1
             start = stop

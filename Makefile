@@ -1,0 +1,45 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or later has to be installed.
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt
+
+.PHONY: demo test lint docs benchmarks install-check constraints
+
+demo: .venv/has-demo
+	$(BIN)/headwater demo
+
+test: .venv/has-test
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: .venv/has-demo
+	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; print(reference(), end='')" > docs/reference.md
+
+benchmarks: .venv/has-benchmarks
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+install-check: $(UV)
+	UV=$(abspath $(UV)) PYTHON=$(PYTHON) .ci/install-check
+
+constraints: $(UV)
+	$(UV) pip compile --quiet pyproject.toml --all-extras --group test --group lint --group benchmarks --upgrade \
+		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv
+
+.venv/has-demo: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
+	$(INSTALL) --editable ".[demo]"
+	@touch $@
+
+.venv/has-%: .venv/has-demo
+	$(INSTALL) --group $*
+	@touch $@

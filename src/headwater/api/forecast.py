@@ -1,0 +1,77 @@
+"""Forecasts for a fleet in one call."""
+
+import os
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from headwater.api.read import warn_of_rejected
+from headwater.api.run import run_options, write_sinks
+from headwater.api.shortcut import ForecastRequest, forecast_flow, relocated
+from headwater.core.errors import HeadwaterError, suggest
+from headwater.engine.backtest import Options, backtest
+from headwater.engine.results import Results
+from headwater.flow.document import dump_document
+from headwater.flow.flow import Flow
+from headwater.report.page import write_report
+from headwater.report.scores import Scores, score
+from headwater.store.staging import check_writable, staged
+
+
+def forecast(
+    readings: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    state: str | os.PathLike[str] | None = None,
+    relearn: bool = False,
+    threads: int | None = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """Backtest and forecast every device, as `headwater forecast` does.
+
+    Args:
+        readings: A Polars or pandas frame, a path or pattern, or a list of paths.
+        out: A folder for the forecasts, the rejected rows, the flow and the report.
+        state: A folder in which to keep what was learned, and from which to go on.
+        relearn: Start over from the history in that folder.
+        threads: By default, one for each core.
+        options: The command's other options, such as `horizon="24h"`, `with_=[weather]`, `for_="tomorrow"` or
+            `kind={"kwh": "counter"}`.
+
+    Returns:
+        The columns key, issued, time, forecast, mean, lower, upper and actual, sorted by the first three.
+    """
+    known = [field.name for field in fields(ForecastRequest)]
+    options = {f"{name}_" if name in ("with", "for") else name: value for name, value in options.items()}
+    for name in options.keys() - known:
+        raise HeadwaterError(f'there is no option "{name}". {suggest(name, known)}')
+    run = run_options(state=state, relearn=relearn, threads=threads)
+    results, name, _ = run_forecast(readings, ForecastRequest(**options), None if out is None else Path(out), run)
+    warn_of_rejected(results, "With `out`, they are written there" if out is None else f"They are listed in {out}")
+    return results[name].sort("key", maintain_order=True)
+
+
+def run_forecast(
+    readings: Any, request: ForecastRequest, out: Path | None, options: Options, credit: str = ""
+) -> tuple[Results, str, Scores | None]:
+    """The results, the name of the forecasts among them and, if a report was written, its figures."""
+    for name in ("flow.yaml", "report.html") if out else ():
+        check_writable(Path(out or "", name))
+    shortcut = forecast_flow(readings, request, out)
+    results = backtest(Flow.of(shortcut.flow), replace(options, inputs=shortcut.inputs))
+    results.notes[:0] = shortcut.notes
+    if not results.count(shortcut.result):
+        raise HeadwaterError(
+            "no device could be forecast. Each needs two or more readings, and a horizon of at least one of its steps"
+        )
+    if out is None:
+        return results, shortcut.result, None
+    options.progress("Writing the results", None)
+    with staged() as stage:
+        write_sinks(results, stage)
+        stage(out / "flow.yaml").write_text(dump_document(relocated(shortcut.flow, out)), encoding="utf-8")
+        scores = score(results, shortcut.result)
+        write_report(stage(out / "report.html"), results, scores, credit)
+    return results, shortcut.result, scores

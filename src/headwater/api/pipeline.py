@@ -1,0 +1,188 @@
+"""A flow inside a program of your own."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from headwater.api.outputs import Outputs
+from headwater.core.batch import order_by_slot
+from headwater.core.errors import HeadwaterError, quoted, suggest
+from headwater.core.times import ALWAYS, length_of, to_moment
+from headwater.engine.engine import Engine
+from headwater.engine.graph import Parts
+from headwater.flow.flow import Flow, FlowLike
+from headwater.flow.plan import Plan
+from headwater.formats.frames import Unsorted, as_frame
+from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, infer_layout
+from headwater.formats.single import SingleRowReader
+from headwater.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+
+MOST_EARLY_PUSHES = 10_000
+
+
+class Pipeline:
+    """Takes rows as they come, and hands back each step's new rows. It neither reads sources nor writes sinks.
+
+    Each device has its own clock, which its rows move on, and `tick` too. If the sources name an `arrived` column,
+    all share the clock that it gives. One thread at a time may use a pipeline.
+    """
+
+    def __init__(self, flow: FlowLike, state: str | os.PathLike[str] | None = None) -> None:
+        """With `state`, go on from what `save` wrote there."""
+        self._flow = Flow.of(flow)
+        self._names = [*self._flow.sources, *self._flow.steps, "rejected"]
+        self._layouts: dict[str, TableLayout] = {}
+        self._early: list[tuple[str, pl.DataFrame, int]] = []
+        self._engine: Engine | None = None
+        self._singles: dict[str, SingleRowReader] = {}
+        self._outputs = Outputs(self._names, None)
+        self._failure: BaseException | None = None
+        readings = [source.settings for source in self._flow.sources.values() if not source.settings.known_ahead]
+        self._shared = any(reading.arrived for reading in readings)
+        if self._shared and not all(reading.arrived for reading in readings):
+            raise HeadwaterError("in a pipeline, either all sources name an `arrived` column or none does")
+        if state is not None:
+            about, arrays = read_checkpoint(Path(state))
+            self._layouts = {name: TableLayout(**layout) for name, layout in about.get("layouts", {}).items()}
+            if self._layouts.keys() != self._flow.sources.keys() or self._start().plan.fingerprint() != about["flow"]:
+                raise HeadwaterError(f"{state} was not saved by a pipeline of this flow")
+            self._running().restore(arrays)
+
+    def push(self, source: str, rows: Any, *, now: datetime | None = None) -> Outputs:
+        """Give a source a row as a dict, a list of such, or a frame. `now` is their arrival, by default the present.
+
+        Steps are built once every source's columns are known, from its settings or from its first rows. Rows that
+        come sooner are kept, and their results come with the push that completes the picture.
+        """
+        arrival = time.time_ns() // 1000 if now is None else _moment(now)
+        single = self._singles.get(source) if type(rows) is dict else None
+        if single and self._engine and (batch := single.read(rows, arrival)):
+            outputs = self._outputs = Outputs(self._names, self._engine.plan)
+            try:
+                self._engine.arrive(source, batch, batch.slot, arrival)
+            except BaseException as error:
+                self._fail(error)
+                raise
+            return outputs
+        if source not in self._flow.sources:
+            raise HeadwaterError(f'there is no source "{source}". {suggest(source, self._flow.sources)}')
+        table = as_frame(rows)
+        pushes = [(source, table, arrival)] if table.height else []
+        if self._engine is None and not self._failure:
+            if not pushes or not self._learn_columns(source, table):
+                self._early += pushes
+                return Outputs(self._names, None)
+            pushes, self._early = [*self._early, *pushes], []
+        engine = self._running()
+        read = [(name, list(engine.plan.readers[name].read([table], at)), at) for name, table, at in pushes]
+        with self._changing() as outputs:
+            for name, parts, at in read:
+                for _, rejected in parts:
+                    outputs.reject(rejected)
+                self._deliver(engine, name, pl.concat([usable for usable, _ in parts]), at)
+        return outputs
+
+    def tick(self, now: datetime | None = None) -> Outputs:
+        """Let the clocks of silent devices run on: their buckets close, their forecasts are issued, and in the end
+        they are forgotten. Call it every second or so when rows are live."""
+        if self._engine is None and not self._failure:
+            return Outputs(self._names, None)
+        with self._changing() as outputs:
+            self._running().tick(_moment(now or datetime.now(UTC)))
+        return outputs
+
+    def flush(self) -> Outputs:
+        """What would come out if the data ended here: open buckets and last forecasts. The state stays as it is."""
+        engine = self._running()
+        before = engine.snapshot()
+        with self._changing() as outputs:
+            engine.close()
+            engine.restore(before)
+        return outputs
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to a file, for `Pipeline(flow, state=path)`."""
+        engine = self._running()
+        layouts = {name: asdict(layout) for name, layout in self._layouts.items()}
+        write_checkpoint(
+            Path(path), Checkpoint({"flow": engine.plan.fingerprint(), "layouts": layouts}, engine.snapshot())
+        )
+
+    def _learn_columns(self, source: str, table: pl.DataFrame) -> bool:
+        """Start the engine if that is now possible."""
+        layouts = dict(self._layouts)
+        if source not in layouts:
+            with self._flow.blame("source", source):
+                layouts[source] = infer_layout(
+                    table.head(SAMPLE_ROWS), self._flow.sources[source].settings, partial=True
+                )
+        unseen = {name: other.settings for name, other in self._flow.sources.items() if name not in layouts}
+        if all(reading.columns and reading.key is not None for reading in unseen.values()):
+            self._start(layouts | {name: declared_layout(reading) for name, reading in unseen.items()})
+            return True
+        if len(self._early) >= MOST_EARLY_PUSHES:
+            self._running()
+        self._layouts = layouts
+        return False
+
+    def _start(self, layouts: Mapping[str, TableLayout] | None = None) -> Engine:
+        layouts = {name: (layouts or self._layouts)[name] for name in self._flow.sources}
+        plan = Plan(self._flow, layouts, self._flow.context())
+        self._layouts, self._engine = layouts, Engine(plan, "arrivals" if self._shared else "devices", self._collect)
+        self._singles = {name: SingleRowReader(reader) for name, reader in plan.readers.items()}
+        return self._engine
+
+    def _running(self) -> Engine:
+        if self._failure:
+            raise HeadwaterError(f"the pipeline has stopped, since a step failed halfway: {self._failure!r}")
+        if self._engine is None:
+            unseen = quoted(self._flow.sources.keys() - self._layouts.keys())
+            raise HeadwaterError(
+                f"the columns of {unseen} are not known yet. Push a row, or declare `key` and `columns`"
+            )
+        return self._engine
+
+    def _deliver(self, engine: Engine, source: str, rows: pl.DataFrame, arrival: int) -> None:
+        reading, schema = engine.plan.readers[source].reading, engine.plan.schemas[source]
+        if not rows.height:
+            return
+        if self._shared:
+            passed = max(clock.moment for clock in engine.shared.values())
+            if not schema.ahead:  # a row cannot arrive before what has already happened
+                rows = rows.with_columns(pl.col("known").cum_max().clip(lower_bound=passed + 1))
+            # More rows may come for the very moment of the last.
+            engine.feed({source: rows}, dict.fromkeys(engine.shared, max(rows["known"][-1] - 1, ALWAYS)))
+            return
+        rows = rows.with_columns(pl.col("known").clip(upper_bound=arrival))
+        table = Unsorted(rows, schema, length_of(reading.delay), engine.plan.context)
+        engine.arrive(source, table.take(order_by_slot(table.slot)), np.unique(table.slot), arrival)
+
+    def _collect(self, streams: dict[str, Parts]) -> None:
+        self._outputs.add(streams)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Outputs]:
+        self._outputs = Outputs(self._names, self._running().plan)
+        try:
+            yield self._outputs
+        except BaseException as error:
+            self._fail(error)
+            raise
+
+    def _fail(self, error: BaseException) -> None:
+        """Some steps have taken the rows and others have not, so no later result could be trusted."""
+        self._failure, self._singles = error, {}
+
+
+def _moment(now: datetime) -> int:
+    if now.tzinfo is None:
+        raise HeadwaterError("`now` needs a time zone, as in datetime.now(UTC)")
+    return to_moment(now)

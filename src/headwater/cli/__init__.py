@@ -1,0 +1,30 @@
+"""The command line."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from headwater.core.errors import HeadwaterError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # headwater does no linear algebra through NumPy, whose idle threads would only burn time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from cyclopts import CycloptsError
+
+    from headwater.cli.commands import app
+    from headwater.cli.terminal import printable
+
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except (HeadwaterError, CycloptsError) as error:
+        for line in str(error).splitlines():
+            print(f"error: {printable(line)}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. Earlier output is as it was.", file=sys.stderr)
+        return 130
+    return 0

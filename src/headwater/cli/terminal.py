@@ -1,0 +1,46 @@
+"""What the commands show while they work, and when they are done."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Names from users' files must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def show(lines: Iterable[tuple[str, str]]) -> None:
+    for label, text in lines:
+        print(f"{label:<14}{printable(text)}")
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float | None], None]]:
+    """Gives a function that takes the stage and the share done. On a terminal, it draws a bar."""
+    from headwater.core.kernel import on_compile
+
+    @cache
+    def announce() -> None:
+        print("Compiling for this machine. That takes up to 30 seconds, and happens only once.", file=sys.stderr)
+
+    with on_compile(announce):
+        if not sys.stderr.isatty():
+            yield lambda stage, share: None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("Starting", total=None)
+
+            def update(stage: str, share: float | None) -> None:
+                bar.tasks[0].total = None if share is None else 1.0
+                bar.update(task, description=stage, completed=min(share or 0, 0.999))
+
+            yield update

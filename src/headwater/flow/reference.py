@@ -1,0 +1,61 @@
+"""The reference of all components in Markdown, from their docstrings and settings."""
+
+import inspect
+import json
+from collections.abc import Collection, Iterator
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from headwater.flow import registry
+from headwater.flow.flow import FlowSettings
+from headwater.flow.validation import nested_models
+from headwater.formats.settings import Reading
+
+
+def reference() -> str:
+    return "\n\n".join(_sections()) + "\n"
+
+
+def _sections() -> Iterator[str]:
+    yield "# Reference\n\nThis page is generated from the code by `make docs`."
+    for role in registry.ROLES:
+        yield f"{role.capitalize()}s: " + ", ".join(f"[{name}](#{name}-{role})" for name in registry.type_names(role))
+    yield "## The flow"
+    yield from _tables(FlowSettings)
+    yield "## Every source"
+    yield from _tables(Reading)
+    for role in registry.ROLES:
+        for name in registry.type_names(role):
+            code = registry.find(role, name)
+            yield f"## `{name}` {role}\n\n{inspect.getdoc(code)}"
+            yield from _tables(code.Settings, Reading.model_fields if role == "source" else ())
+
+
+def _tables(model: type[BaseModel], shared: Collection[str] = ()) -> Iterator[str]:
+    rows = [_row(name, field) for name, field in model.model_fields.items() if name not in shared]
+    if rows:
+        yield "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
+    for name, field in model.model_fields.items():
+        for nested in dict.fromkeys(nested_models(field) if name not in shared else ()):
+            yield f"Each item of `{field.alias or name}`: {str(nested.__doc__)[0].lower()}{str(nested.__doc__)[1:]}"
+            yield from _tables(nested)
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    unset = field.default is None or field.default in ([], {})
+    default = (
+        "required" if field.is_required() else "" if unset else f"`{json.dumps(field.default).replace(chr(34), '')}`"
+    )
+    meaning = " ".join((field.description or "").split())
+    choices = _choices(field.annotation)
+    if choices and not all(f"`{choice}`" in meaning or choice in default for choice in choices):
+        meaning += " Choices: " + ", ".join(f"`{choice}`" for choice in choices) + "."
+    return f"| `{field.alias or name}` | {default} | {meaning} |"
+
+
+def _choices(annotation: object) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return list(dict.fromkeys(choice for part in get_args(annotation) for choice in _choices(part)))

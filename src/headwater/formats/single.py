@@ -1,0 +1,76 @@
+"""One pushed row to a batch, without Polars, whose set-up alone would cost fifty times as much.
+
+It takes only rows about which there is nothing to say. Any other goes through `RowReader`.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from math import inf, nan
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from headwater.core.batch import Batch
+from headwater.core.keys import KEYLESS
+from headwater.core.times import DAY, EARLIEST, EPOCH, MICROSECOND, length_of
+from headwater.formats.rows import RowReader
+
+
+class SingleRowReader:
+    def __init__(self, reader: RowReader) -> None:
+        reading, layout = reader.reading, reader.layout
+        self.context, self.zone, self.delay = reader.context, reading.timezone, length_of(reading.delay)
+        self.time, self.key = layout.time, layout.key[0] if layout.key else None
+        self.fields = {*layout.types, *layout.roles(reading)}
+        self.columns = []
+        for name in layout.types:
+            limits = reading.columns.get(name)
+            low, high = (limits.min, limits.max) if limits else (None, None)
+            self.columns.append((name, -1e308 if low is None else low, 1e308 if high is None else high))
+        special = (
+            reading.missing,
+            reading.known_ahead,
+            reading.arrived,
+            reading.time_format,
+            layout.issued,
+            layout.key[1:],
+        )
+        plain = reading.layout == "long" and reading.stamp == "end" and "text" not in layout.types.values()
+        self.applies = plain and not any(special)
+
+    def read(self, row: Mapping[str, Any], now: int) -> Batch | None:
+        if not (self.applies and self.fields.issuperset(row)):
+            return None
+        key, stamp = row.get(self.key) if self.key else KEYLESS, row.get(self.time)
+        if isinstance(key, int) and not isinstance(key, bool):
+            key = str(key)
+        if not isinstance(key, str) or not key or key != key.strip():
+            return None
+        time = self._moment(stamp, key)
+        if not EARLIEST <= time <= now + DAY:
+            return None
+        values = []
+        for name, low, high in self.columns:
+            value = row.get(name, nan)
+            if value is None:
+                value = nan
+            elif not isinstance(value, float | int) or value < low or value > high:
+                return None
+            values.append(value)
+        stamps = np.array([self.context.keys.slot(key), time, min(time, now) + self.delay])
+        return Batch(stamps[:1], stamps[1:2], stamps[2:], stamps[1:2], np.array(values, float)[:, None])
+
+    def _moment(self, stamp: object, key: str) -> float:
+        if isinstance(stamp, str) and stamp[4:5] == stamp[7:8] == "-" and stamp[13:14] == ":":
+            try:
+                stamp = datetime.fromisoformat(stamp)
+            except ValueError:
+                return inf
+        if not isinstance(stamp, datetime) or stamp != stamp:  # pandas' NaT is a datetime
+            return inf
+        if stamp.tzinfo is None:
+            stamp = stamp.replace(tzinfo=ZoneInfo(self.zone or self.context.zone_name(key)), fold=0)
+            if stamp.utcoffset() != stamp.replace(fold=1).utcoffset():
+                return inf
+        return (stamp - EPOCH) // MICROSECOND

@@ -1,0 +1,118 @@
+"""How good a run's forecasts were, summed piece by piece so that any number of rows fits in memory."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import polars as pl
+
+from headwater.core.times import DAY, HOUR, MINUTE, WEEK
+from headwater.engine.results import Results
+
+BASELINES = {"last_day": "Same time the day before", "last_week": "Same time the week before"}
+
+SCORED = {"forecast", "mean", "lower", "upper", "actual", *BASELINES}
+"""The columns that a stream needs."""
+
+_MOST_PERIODS = 130
+_SUMS = [
+    "rows",
+    "size",
+    "actual",
+    "mean",
+    "inside",
+    "error",
+    *(f"{b}{s}" for b in BASELINES for s in ("", "_ours", "_size")),
+]
+
+
+@dataclass
+class Scores:
+    """Each table has the sums in `_SUMS`, and the shares that `_with_shares` makes of them."""
+
+    step: str
+    devices: pl.DataFrame
+    leads: pl.DataFrame
+    periods: pl.DataFrame
+    period: int
+    fleet: dict[str, float | None]
+    total: dict[str, float | None] | None
+    count: int
+    last_issued: datetime
+    last_time: datetime
+
+
+def score(results: Results, step: str) -> Scores:
+    total_key = results.schema(step).total
+    extent = results.scan(step).select(
+        first=pl.min("issued"), issued=pl.max("issued"), time=pl.max("time"), count=pl.len()
+    )
+    first, last_issued, last_time, count = extent.collect().row(0)
+    span = (last_time - first).total_seconds() * 1e6
+    period = next((p for p in (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, WEEK) if span <= _MOST_PERIODS * p), 4 * WEEK)
+    start = pl.lit(first).dt.epoch("us")
+    groups = {
+        "key": pl.col("key"),
+        "lead": (pl.col("time") - pl.col("issued")).dt.total_microseconds(),
+        "period": (pl.col("issued").dt.epoch("us") - start) // period * period + start,
+    }
+    sums: dict[str, list[pl.DataFrame]] = {name: [] for name in groups}
+    for piece in results.pieces(step):
+        for rows in piece.iter_slices(500_000):
+            errors = _errors(rows, groups)
+            sums["key"].append(errors.group_by("key").agg(pl.sum(*_SUMS), pl.max("time")))
+            scored = errors.filter(pl.col("key") != total_key) if total_key else errors
+            for name in ("lead", "period"):
+                sums[name].append(scored.group_by(name).agg(pl.sum(*_SUMS)))
+        for name, parts in sums.items():
+            sums[name] = [pl.concat(parts).group_by(name).agg(pl.sum(*_SUMS), pl.col("^time$").max())]
+    devices, leads, periods = (sums[name][0].sort(name) for name in groups)
+    is_total = pl.col("key") == total_key if total_key else pl.lit(False)
+    total = _with_shares(devices.filter(is_total))
+    return Scores(
+        step=step,
+        devices=_with_shares(devices).with_columns(is_total=is_total),
+        leads=_with_shares(leads.filter(pl.col("rows") > 0)),
+        periods=_with_shares(periods.filter(pl.col("rows") > 0)),
+        period=period,
+        fleet=_with_shares(devices.filter(~is_total).select(pl.sum(*_SUMS))).row(0, named=True),
+        total=total.row(0, named=True) if total.height else None,
+        count=count,
+        last_issued=last_issued,
+        last_time=last_time,
+    )
+
+
+def _errors(rows: pl.DataFrame, groups: dict[str, pl.Expr]) -> pl.DataFrame:
+    actual = pl.col("actual")
+    error, columns = (pl.col("forecast") - actual).abs(), {}
+    for baseline in BASELINES:
+        # A baseline is compared on the rows for which it had a value.
+        columns[baseline] = (pl.col(baseline) - actual).abs()
+        columns[f"{baseline}_ours"] = pl.when(pl.col(baseline).is_not_null()).then(error)
+        columns[f"{baseline}_size"] = pl.when(pl.col(baseline).is_not_null()).then(actual.abs())
+    return rows.select(
+        "time",
+        "actual",
+        rows=actual.is_not_null().cast(pl.Float64),
+        size=actual.abs(),
+        mean=pl.when(actual.is_not_null()).then("mean"),
+        inside=actual.is_between(pl.col("lower"), pl.col("upper")).cast(pl.Float64),
+        error=error,
+        **columns,
+        **groups,
+    )
+
+
+def _with_shares(sums: pl.DataFrame) -> pl.DataFrame:
+    def share(part: pl.Expr, whole: str) -> pl.Expr:
+        return pl.when(pl.col(whole) > 0).then(part / pl.col(whole))
+
+    return sums.with_columns(
+        *(share(pl.col(name), f"{name}_size").alias(f"{name}_error") for name in BASELINES),
+        *((share(pl.col(f"{name}_ours"), name) - 1).alias(f"versus_{name}") for name in BASELINES),
+        relative_error=share(pl.col("error"), "size"),
+        mean_error=share(pl.col("error"), "rows"),
+        mean_size=share(pl.col("size"), "rows"),
+        coverage=share(pl.col("inside"), "rows"),
+        bias=share(pl.col("mean") - pl.col("actual"), "size"),
+    )

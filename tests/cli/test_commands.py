@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from sample import DAY, START, assert_same, simulated
+
+import headwater as hw
+from headwater.cli import main
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    simulated(devices=3, days=20).rename({"key": "meter"}).write_csv("meters.csv")
+    simulated("forecasts", days=20).drop("key").write_parquet("weather.parquet")
+
+
+def headwater(line):
+    return main(line.split())
+
+
+def test_forecast_writes_a_flow_that_gives_the_same_again(tmp_path, capsys):
+    assert headwater("forecast meters.csv --with weather.parquet --holidays NO --at 09:00 --for tomorrow --total") == 0
+    assert capsys.readouterr().out.splitlines()[-1].endswith(str(tmp_path / "out/report.html"))
+    names = ["flow.yaml", "forecasts.parquet", "rejected.parquet", "report.html"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == names
+    first = pl.read_parquet("out/forecasts.parquet")
+    (tmp_path / "out/forecasts.parquet").unlink()
+    assert headwater("check out/flow.yaml") == headwater("run out/flow.yaml --report again.html") == 0
+    assert_frame_equal(pl.read_parquet("out/forecasts.parquet"), first)
+    assert (tmp_path / "again.html").read_text(encoding="utf-8") == (tmp_path / "out/report.html").read_text(
+        encoding="utf-8"
+    )
+
+
+def test_a_wide_file_gives_the_same_as_a_long_one():
+    pl.read_csv("meters.csv").pivot("meter", index="time").write_csv("wide.csv")
+    assert headwater("forecast wide.csv --format csv") == 0
+    assert_same(pl.read_csv("out/forecasts.csv", try_parse_dates=True), hw.forecast("meters.csv"))
+
+
+def test_forecast_goes_on_from_its_state():
+    rows = simulated(devices=3, days=20)
+    for part in rows.with_columns(late=pl.col("time") > START + 9.5 * DAY).partition_by("late", include_key=False):
+        part.write_csv("new.csv")
+        assert headwater("forecast new.csv --state state --total") == 0
+    assert_same(pl.read_parquet("out/forecasts.parquet"), hw.forecast(rows, total=True))
+
+
+def test_weather_reaches_devices_by_station_or_as_the_only_one(tmp_path):
+    weather, expected = pl.read_parquet("weather.parquet"), hw.forecast("meters.csv", with_="weather.parquet")
+    assert_same(hw.forecast("meters.csv", with_=weather.with_columns(station=pl.lit("airport"))), expected)
+    two = pl.concat(
+        [weather.with_columns(station=pl.lit("a")), weather.with_columns(temperature=0.0, station=pl.lit("b"))]
+    )
+    (tmp_path / "devices.csv").write_text("key,station\nmeter-0,a\nmeter-1,a\nmeter-2,a\n")
+    assert_same(hw.forecast("meters.csv", with_=two, devices="devices.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("forecast none.csv", "there is no file none.csv"),
+        ("forecast meters.csv --horizon soon", '--horizon: "soon" is not a length of time'),
+        ("forecast meters.csv --kind load=meter", "cannot be"),
+        ("forecast meters.csv --kind load", "kwh=counter"),
+        ("forecast meters.csv --timezone Mars", "not a time zone"),
+        ("forecast meters.csv --colour red", "--colour"),
+        ("forecast meters.csv --time load", "--time-format"),
+        ("run none.yaml", "cannot be read"),
+        ("run out/flow.yaml --input other=meters.csv", "no such source"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_leaves_earlier_output_alone(line, message, tmp_path, capsys):
+    headwater("forecast meters.csv")
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert headwater(line) == 2
+    assert message in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+def test_the_demo_beats_the_baselines_on_real_meters(capsys):
+    assert headwater("demo") == 0
+    out = capsys.readouterr().out
+    assert "CC BY 4.0" in out
+    assert out.count("less than the same time") == 2
+    assert pl.read_parquet("headwater-demo/forecasts.parquet")["key"].n_unique() == 10
+
+
+def test_schema_prints_json(capsys):
+    assert headwater("schema") == 0
+    assert json.loads(capsys.readouterr().out)["required"] == ["sources"]
+
+
+def test_help_loads_no_heavy_library_and_a_second_process_compiles_nothing():
+    code = (
+        "import sys, headwater.cli as c; c.main(['--help']); assert not {'numba', 'polars', 'numpy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+    command = [sys.executable, "-m", "headwater", "forecast", "meters.csv"]
+    assert [subprocess.run(command, check=True, capture_output=True, text=True).stderr for _ in range(2)][1] == ""

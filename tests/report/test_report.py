@@ -1,0 +1,77 @@
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+from pytest import approx
+from sample import DAY, START, series, simulated
+
+import headwater as hw
+
+NASTY = "</script><img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    trouble, page = [], browser.new_context(offline=True).new_page()
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: trouble.append(dialog))
+    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request))
+
+    def open_report():
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield open_report
+    assert trouble == []
+
+
+@pytest.mark.browser
+def test_the_page_shows_true_figures_and_names_as_text(open_report, tmp_path):
+    rows = simulated(devices=3, days=30).with_columns(pl.col("key").replace("meter-1", NASTY))
+    with pytest.warns(UserWarning, match="duplicate"):
+        out = hw.forecast(pl.concat([rows, rows.filter(key=NASTY).head(1)]), out=tmp_path)
+    page, scored = open_report(), out.drop_nulls()
+    error = (scored["forecast"] - scored["actual"]).abs()
+    assert page.inner_text(".tiles strong") == f"{error.sum() / scored['actual'].sum():.1%}"
+
+    both = scored.with_columns(error=error).join(rows.with_columns(pl.col("time") + 7 * DAY), ["key", "time"])
+    both = both.filter(pl.col("time") > START + 7.1 * DAY)
+    gain = 1 - both["error"].sum() / (both["load"] - both["actual"]).abs().sum()
+    assert float(page.locator(".tiles strong").nth(2).inner_text().split("%")[0]) == approx(100 * gain, abs=1)
+
+    page.get_by_role("button", name=NASTY).click()
+    drawn = page.evaluate("document.getElementById('curve').data[3].y")
+    assert drawn == approx(out.filter(key=NASTY)["forecast"].tail(len(drawn)).to_list(), abs=1e-3)
+    assert page.locator(".js-plotly-plot").count() == 5
+    assert NASTY in page.inner_text("#rejected")
+
+
+@pytest.mark.browser
+def test_a_run_too_short_to_score_still_shows_its_forecast(open_report, tmp_path):
+    hw.forecast(series([1, 2, 3]), out=tmp_path)
+    page = open_report()
+    assert "the error is not known" in page.inner_text("main")
+    assert len(page.evaluate("document.getElementById('curve').data[3].y")) == 24
+
+
+@pytest.mark.browser
+def test_ten_thousand_devices_fit_in_15_mb(open_report, tmp_path):
+    rows = simulated(devices=10_000, days=8)
+    names = pl.lit("estate/north/building-with-a-long-name/") + pl.col("key")
+    hw.forecast(rows.with_columns(key=names), out=tmp_path)
+    assert (tmp_path / "report.html").stat().st_size < 15e6
+    page = open_report()
+    page.fill("#search", "meter-9999")
+    page.click("#devices tbody button")
+    assert np.isfinite(page.evaluate("document.getElementById('curve').data[2].y.filter((y) => y !== null)")).sum() > 10
