@@ -19,7 +19,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports --no-cache
 
 docs: .venv/has-demo
-	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; print(reference(), end='')" > docs/reference.md
+	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; text = reference(); open('docs/reference.md', 'w').write(text)"
 
 benchmarks: .venv/has-benchmarks
 	$(BIN)/python benchmarks/run.py $(ARGS)

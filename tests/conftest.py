@@ -19,7 +19,7 @@ def pytest_runtest_makereport():
 def small_batches(monkeypatch):
     """Makes a few thousand rows take the paths of a few hundred million: spills, many blocks, several threads."""
 
-    def shrink(batch_cells=900):
+    def shrink(batch_cells=3000):
         monkeypatch.setattr("headwater.engine.replay.BATCH_CELLS", batch_cells)
         monkeypatch.setattr("headwater.engine.replay.BLOCK_CELLS", 7000)
         monkeypatch.setattr("headwater.engine.engine._SMALLEST_PART", 2)

@@ -112,7 +112,7 @@ def test_silent_keys_leave_the_checkpoint(tmp_path):
     assert (tmp_path / "checkpoint.npz").stat().st_size < 20_000
 
 
-@pytest.mark.parametrize("batch_cells", [30, 10**7])
+@pytest.mark.parametrize("batch_cells", [100, 10**7])
 def test_a_forgotten_device_starts_afresh_whatever_the_batches(batch_cells, small_batches):
     small_batches(batch_cells)
     rows = pl.concat([series([1, 2]), series([3, 4], start=START + 5 * DAY)])

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,6 +48,10 @@ def _inner(function: F, **options: bool) -> F:
     typed = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)
     return compiled
+
+
+at: Callable[[int], int] = np.uint64  # type: ignore[assignment]
+"""Marks an index as not negative, which spares a tight loop the check for counting from the end."""
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headwater.core.batch import Floats
-from headwater.core.kernel import hot, part
+from headwater.core.kernel import at, hot, part
 
 Arrays: TypeAlias = Any
 """A Numba list of two-dimensional float arrays: what a `Ragged` entry of a layout becomes."""
@@ -75,9 +75,9 @@ def first_after(queue: Floats, field: int, value: float) -> int:
 @part
 def zeros(rows: int, width: int) -> Floats:
     array = np.empty((rows, width))
-    for row in range(rows):
-        for field in range(width):
-            array[row, field] = 0.0
+    cells = array.flat
+    for cell in range(at(rows * width)):
+        cells[cell] = 0.0
     return array
 
 
@@ -91,8 +91,8 @@ def with_room(queue: Floats, extra: int, width: int) -> Floats:
         return queue
     # Some slack after each move keeps the cost per row constant.
     target = zeros(1 + needed + count // 2 + 2, width) if wasteful or needed + count // 4 > capacity else queue
-    first = head(queue)
-    for row in range(count):
-        copy_row(queue, first + row, target, 1 + row)
+    old, new, first = queue.flat, target.flat, head(queue) * width
+    for cell in range(count * width):
+        new[at(width + cell)] = old[at(first + cell)]
     set_bounds(target, 1, 1 + count)
     return target

@@ -15,16 +15,14 @@ from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.state import from_bytes
 from headwater.core.times import length_of
 from headwater.engine.engine import Engine
-from headwater.engine.graph import Parts
 from headwater.engine.intake import Intake, find_pieces, sample_layout
 from headwater.engine.ledger import Ledger, stored_layouts, stored_parts
 from headwater.engine.overlap import sort_out
 from headwater.engine.replay import Replay, sort_columns
 from headwater.engine.results import Results
+from headwater.engine.workers import Workers
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
-from headwater.formats.frames import to_frame
-from headwater.formats.rejected import rejected_by_step
 from headwater.store.checkpoint import Checkpoint
 from headwater.store.folder import StateFolder
 from headwater.store.staging import check_writable
@@ -70,7 +68,8 @@ class _Backtest:
         place, memory = folder.parts if folder else Path(workspace.name), math.inf if all_in_memory else None
         self.ledger = Ledger(self.plan, list(streams.values()), about, place, memory)
         self.results = Results(self.ledger, streams, workspace=workspace)
-        self.engine = Engine(self.plan, "files", self._collect, options.threads)
+        workers = Workers(options.threads)
+        self.engine = Engine(self.plan, "files", partial(self.ledger.record, workers=workers), workers)
         if not (self.ledger.same_flow or options.relearn):
             raise HeadwaterError(
                 f"the flow has changed since the state in {options.state} was saved. Add --relearn to learn again "
@@ -181,18 +180,6 @@ class _Backtest:
                 f'{late:,} rows of "{name}" change the past. They are stored; --relearn uses them.'
             )
         return catches_up
-
-    def _collect(self, streams: dict[str, Parts]) -> None:
-        texts, names = self.plan.context.texts, self.engine.keys.names
-        for stream, spool in self.ledger.results.items():
-            if stream in streams:
-                convert = partial(to_frame, schema=self.plan.schemas[stream], texts=texts, names=names)
-                for frame in self.engine.graph.map(convert, streams[stream]):
-                    spool.append(frame)
-        for step, schema in self.plan.rejecting.items():
-            for rows in streams.get(f"{step}.rejected", ()):
-                if rows.size:
-                    self.ledger.results["rejected"].append(rejected_by_step(step, rows, schema, texts, names))
 
     def _note_unmatched_keys(self) -> None:
         """A keyed stream that shares no key with the devices is silently of no use, and surely a mistake."""

@@ -1,8 +1,6 @@
 """An engine holds a plan's state, and moves it on as rows come and time passes."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
@@ -17,6 +15,7 @@ from headwater.engine.clocks import DeviceClocks, SharedClock
 from headwater.engine.gate import Gate
 from headwater.engine.graph import WHOLE, Graph, Node, Parts, Pass
 from headwater.engine.merge import Merged
+from headwater.engine.workers import Workers
 from headwater.flow.plan import Plan, Step
 from headwater.formats.frames import Unsorted
 
@@ -28,7 +27,7 @@ _SMALLEST_PART = 8_000  # rows: below that, a thread costs more than it gains
 
 class Engine:
     def __init__(
-        self, plan: Plan, timing: Timing, emit: Callable[[dict[str, Parts]], None], threads: int | None = 1
+        self, plan: Plan, timing: Timing, emit: Callable[[dict[str, Parts]], None], workers: Workers | None = None
     ) -> None:
         """`emit` gets each pass's streams, while their slots still stand for the same keys."""
         self.plan, self.keys, self._emit = plan, plan.context.keys, emit
@@ -38,7 +37,7 @@ class Engine:
         self.own: dict[str, DeviceClocks] = {}
         self._gates = {name: self._gate(name, timing) for name in plan.readers}
         nodes = [*self._gates.values(), *map(self._node, plan.steps)]
-        self.graph = Graph(nodes, {**self.shared, **self.own}, threads or _cores(), self._blame)
+        self.graph = Graph(nodes, {**self.shared, **self.own}, workers or Workers(), plan.flow)
         self._grow()
 
     def feed(self, frames: Mapping[str, pl.DataFrame], until: Mapping[str, int]) -> None:
@@ -83,10 +82,12 @@ class Engine:
         texts = list(self.plan.context.texts.by_code.values())
         saved = {"engine": as_bytes({"keys": self.keys.names[slots].tolist(), "clocks": clocks, "texts": texts})}
         for node in self.graph.nodes:
-            with self._blaming(node):
-                for name, entry in node.layout.items():
+            for name, entry in node.layout.items():
+                try:
                     parts = entry.save(node.state[name], slots)
-                    saved |= {f"{node.name}/{name}/{part}": array for part, array in parts.items()}
+                except HeadwaterError as error:
+                    raise self.graph.blamed(error, node) from error
+                saved |= {f"{node.name}/{name}/{part}": array for part, array in parts.items()}
         return saved
 
     def restore(self, saved: Saved) -> None:
@@ -127,7 +128,7 @@ class Engine:
         for name, table in tables.items():
             cuts = np.searchsorted(table.slot, bounds, sorter=orders[name])
             parts = [orders[name][start:end] for start, end in pairwise(cuts)]
-            streams[self._gates[name].reads[0]] = self.graph.map(table.take, parts)
+            streams[self._gates[name].reads[0]] = self.graph.workers.map(table.take, parts)
         for name, moment in until.items():
             self.shared[name].advance(moment)
         self._emit(self.graph.run(streams, Pass(bounds)))
@@ -135,7 +136,7 @@ class Engine:
     def _bounds(self, tables: list[tuple[Ints, Ints]]) -> list[int]:
         """Ranges of slots that share out the largest table's rows."""
         slots, order = max(tables, key=lambda table: len(table[0]), default=((), ()))
-        count = min(self.graph.threads, len(slots) // _SMALLEST_PART)
+        count = min(self.graph.workers.count, len(slots) // _SMALLEST_PART)
         return sorted({*WHOLE, *(int(slots[order[len(slots) * part // count]]) for part in range(1, count))})
 
     def _next_sweep(self, coming: Iterable[pl.DataFrame]) -> int:
@@ -179,17 +180,3 @@ class Engine:
         operator = Merged(step.operator, len(step.reads), self.keys) if step.operator.crosses_keys else step.operator
         widths = [self.plan.schemas[stream].width for stream in step.reads]
         return Node(step, operator, widths, self.plan.origins[step.reads[0]], operator.layout)
-
-    def _blame(self, error: HeadwaterError, name: str) -> HeadwaterError:
-        return self.plan.flow.located(error, "source" if name in self._gates else "step", name)
-
-    @contextmanager
-    def _blaming(self, node: Node) -> Iterator[None]:
-        try:
-            yield
-        except HeadwaterError as error:
-            raise self._blame(error, node.name) from error
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

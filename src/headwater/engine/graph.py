@@ -5,11 +5,10 @@ parts, and share each step's state, of which they touch different slots. Joined 
 in the same order, however many threads there are.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,10 +18,9 @@ from headwater.core.operator import Operator, Turn
 from headwater.core.state import Layout, State
 from headwater.core.times import NEVER
 from headwater.engine.clocks import Clock
+from headwater.engine.workers import Workers
+from headwater.flow.flow import Flow
 from headwater.flow.plan import Step
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 Parts: TypeAlias = list[Batch]
 WHOLE = (0, NEVER)
@@ -54,20 +52,11 @@ class Pass(NamedTuple):
 
 
 class Graph:
-    def __init__(
-        self,
-        nodes: list[Node],
-        clocks: Mapping[str, Clock],
-        threads: int,
-        blame: Callable[[HeadwaterError, str], HeadwaterError],
-    ) -> None:
-        self.nodes, self.clocks, self.threads, self._blame = nodes, clocks, threads, blame
-        self._pool = ThreadPoolExecutor(threads, "headwater")
+    def __init__(self, nodes: list[Node], clocks: Mapping[str, Clock], workers: Workers, flow: Flow) -> None:
+        self.nodes, self.clocks, self.workers, self.flow = nodes, clocks, workers, flow
 
-    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        if self.threads == 1 or len(items) == 1:
-            return [function(item) for item in items]
-        return list(self._pool.map(function, items))
+    def blamed(self, error: HeadwaterError, node: Node) -> HeadwaterError:
+        return self.flow.located(error, "source" if node.name in self.flow.sources else "step", node.name)
 
     def run(self, streams: dict[str, Parts], this: Pass) -> dict[str, Parts]:
         """Add every step's outputs to `streams`. A stream without rows is left out."""
@@ -87,11 +76,11 @@ class Graph:
                 elif node.timed or any(inputs):
                     until = clock.until() if shared is None else shared
                     step = partial(self._step_part, node, inputs, until, touched, this)
-                    results = self.map(step, range(len(this.bounds) - 1))
+                    results = self.workers.map(step, range(len(this.bounds) - 1))
                 else:
                     results = []
             except HeadwaterError as error:
-                raise self._blame(error, node.name) from error.__cause__
+                raise self.blamed(error, node) from error.__cause__
             for output, (stream, nothing) in node.writes.items():
                 parts = [result.get(output, nothing) for result in results]
                 for part in parts:

@@ -1,13 +1,18 @@
 """All that runs on files have read and produced so far. With a state folder, it lasts from one run to the next."""
 
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from headwater.core.errors import HeadwaterError
+from headwater.engine.graph import Parts
 from headwater.engine.replay import sort_columns
+from headwater.engine.workers import Workers
 from headwater.flow.plan import Plan
+from headwater.formats.frames import to_frame
 from headwater.formats.layout import TableLayout
+from headwater.formats.rejected import rejected_by_step
 from headwater.store.spool import Spool
 
 
@@ -60,6 +65,19 @@ class Ledger:
 
     def spool(self, parts: Any = (), sort_by: Any = ()) -> Spool:
         return Spool(self.folder, parts, sort_by, self.memory)
+
+    def record(self, streams: dict[str, Parts], workers: Workers) -> None:
+        """Keep the results of one pass of the engine."""
+        texts, names = self.plan.context.texts, self.plan.context.keys.names
+        for stream, spool in self.results.items():
+            if stream in streams:
+                convert = partial(to_frame, schema=self.plan.schemas[stream], texts=texts, names=names)
+                for frame in workers.map(convert, streams[stream]):
+                    spool.append(frame)
+        for step, schema in self.plan.rejecting.items():
+            for rows in streams.get(f"{step}.rejected", ()):
+                if rows.size:
+                    self.results["rejected"].append(rejected_by_step(step, rows, schema, texts, names))
 
     def forget_results(self) -> None:
         self.results = {stream: self.spool() for stream in self.results}

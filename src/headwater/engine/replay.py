@@ -14,9 +14,10 @@ from headwater.store.spool import Spool
 
 BLOCK_CELLS = 16_000_000
 """About how many input values are read and sorted at a time."""
-BATCH_CELLS = 12_000_000
+BATCH_CELLS = 50_000_000
 """About how many values the widest step gives for one batch."""
 
+_CELLS_AT_WORK = 60  # per row: its stamps, and the copies that steps make on the way
 _SAMPLE_EVERY = 256
 _FRESH_FORECAST = 2 * DAY
 
@@ -96,7 +97,7 @@ class Replay:
         for step in self.plan.steps:
             for output in step.operator.outputs:
                 growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
-        widest = max(growth[stream] * (schema.width + 12) for stream, schema in self.plan.schemas.items())
+        widest = max(growth[stream] * (schema.width + _CELLS_AT_WORK) for stream, schema in self.plan.schemas.items())
         return max(1, int(BATCH_CELLS / widest))
 
 

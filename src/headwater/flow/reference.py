@@ -46,7 +46,11 @@ def _tables(model: type[BaseModel], shared: Collection[str] = ()) -> Iterator[st
 def _row(name: str, field: FieldInfo) -> str:
     unset = field.default is None or field.default in ([], {})
     default = (
-        "required" if field.is_required() else "" if unset else f"`{json.dumps(field.default).replace(chr(34), '')}`"
+        "required"
+        if field.is_required()
+        else ""
+        if unset
+        else f"`{json.dumps(field.default, default=str).replace(chr(34), '')}`"
     )
     meaning = " ".join((field.description or "").split())
     choices = _choices(field.annotation)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from headwater.core.batch import Batch, Ints
+from headwater.core.batch import NO_INTS, Batch, Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import Texts
@@ -91,18 +91,19 @@ class Unsorted:
 def to_frame(rows: Batch, schema: Schema, texts: Texts, names: NDArray[Any]) -> pl.DataFrame:
     """The rows as users see them, but still with the hidden columns. `names` are the slots' keys."""
     stamps = {"issued": rows.issued, "time": rows.time} if schema.revised else {"time": rows.time}
-    starts = np.flatnonzero(np.diff(rows.slot, prepend=-1))
-    runs = np.repeat(np.arange(len(starts), dtype=np.uint32), np.diff(starts, append=rows.size))
-    return pl.DataFrame(
-        [
-            pl.Series("key", names[rows.slot[starts]].tolist(), pl.String).gather(runs),
-            *(pl.Series(name, moments).cast(UTC_TIME) for name, moments in stamps.items()),
-            *(
-                _typed(pl.Series(name, values, nan_to_null=True), column, texts)
-                for (name, column), values in zip(schema.columns.items(), rows.values, strict=True)
-            ),
-        ]
-    )
+    starts = np.flatnonzero(rows.slot[1:] != rows.slot[:-1]) + 1 if rows.size > 1 else NO_INTS
+    starts = np.concatenate([[0], starts, [rows.size]])
+    keys = pl.Series("key", names[rows.slot[starts[:-1]]].tolist() if rows.size else [], pl.String)
+    if rows.size > len(keys):
+        keys = keys.gather(np.repeat(np.arange(len(keys), dtype=np.uint32), np.diff(starts)))
+    columns = [keys, *(pl.Series(name, moments).cast(UTC_TIME) for name, moments in stamps.items())]
+    if rows.size == 1 and schema.width > 8 and not schema.special_columns:
+        # Turning one column on its side is much quicker than making a series of each value.
+        row = pl.Series(rows.values[:, 0], nan_to_null=True).to_frame().transpose(column_names=schema.names)
+        return pl.DataFrame(columns).hstack(row)
+    for (name, column), values in zip(schema.columns.items(), rows.values, strict=True):
+        columns.append(_typed(pl.Series(name, values, nan_to_null=True), column, texts))
+    return pl.DataFrame(columns)
 
 
 def _typed(values: pl.Series, column: Column, texts: Texts) -> pl.Series:

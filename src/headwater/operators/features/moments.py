@@ -10,7 +10,7 @@ import numpy as np
 
 from headwater.core import queues
 from headwater.core.batch import Batch, Floats, Ints, Record, Records, run_end
-from headwater.core.kernel import hot, kernel
+from headwater.core.kernel import at, hot, kernel
 from headwater.core.queues import Arrays
 from headwater.core.times import FIXED, Period
 from headwater.core.zones import shift
@@ -47,40 +47,37 @@ def slide(
 @hot
 def _advance(back: Record, queue: Floats, rows: Batch, start: int, end: int, series: Series, i: int, zone: Ints) -> int:
     """Go through rows until the queue is full, and say which is next."""
-    period, source, target, out = (
-        Period(series.period[i, 0], series.period[i, 1]),
-        series.source[i],
-        series.target,
-        rows.values,
-    )
+    period, out, target = Period(series.period[i, 0], series.period[i, 1]), rows.values, series.target
     to_count, to_sum, to_mean, to_var = target[i, 0], target[i, 1], target[i, 2], target[i, 3]
     to_std, to_min, to_max = target[i, 4], target[i, 5], target[i, 6]
     head, tail = queues.head(queue), queues.tail(queue)
     split = head + back.front
     pivot, total, squares, low, high = back.pivot, back.sum, back.squares, back.low, back.high
-    end = min(end, start + len(queue) - tail)
-    for row in range(start, end):
-        value, time = out[source, row], rows.time[row]
+    end, source = min(end, start + len(queue) - tail), series.source[i]
+    for row in range(at(start), at(end)):
+        value, time = out[at(source), row], rows.time[row]
         if not np.isnan(value):
-            queue[tail, _TIME], queue[tail, _VALUE] = time, value
+            queue[at(tail), _TIME], queue[at(tail), _VALUE] = time, value
             tail += 1
             total += value - pivot
             squares += (value - pivot) * (value - pivot)
             low, high = _lower(low, value), _higher(high, value)
         edge = float(time - period.size if period.unit == FIXED else shift(zone, time, period, -1))
-        while head < tail and queue[head, _TIME] <= edge:
+        if head + 1 < tail:  # usually one row leaves, or none, or two: guessing which costs more than counting
+            head += int(queue[at(head), _TIME] <= edge) + int(queue[at(head + 1), _TIME] <= edge)
+        while head < tail and queue[at(head), _TIME] <= edge:
             head += 1
         if head >= split:
             pivot, split = _turn_over(queue, head, tail), tail
             total, squares, low, high = 0.0, 0.0, np.inf, -np.inf
 
-        count = float(tail - head)
+        count, front = float(tail - head), at(head)
         offset = mean = variance = lowest = highest = np.nan
         if count > 0:
-            offset = total + queue[head, _SUM]
+            offset = total + queue[front, _SUM]
             mean = offset / count
-            variance = _higher(0.0, squares + queue[head, _SQUARES] - offset * mean) / (count - 1)
-            lowest, highest = _lower(low, queue[head, _LOW]), _higher(high, queue[head, _HIGH])
+            variance = _higher(0.0, squares + queue[front, _SQUARES] - offset * mean) / (count - 1)
+            lowest, highest = _lower(low, queue[front, _LOW]), _higher(high, queue[front, _HIGH])
         if to_count >= 0:
             out[to_count, row] = count
         if to_sum >= 0:
@@ -106,7 +103,8 @@ def _turn_over(queue: Floats, head: int, tail: int) -> float:
     """Turn plain values into the front's aggregates, and return their pivot."""
     pivot = queue[tail - 1, _VALUE] if head < tail else 0.0
     total, squares, low, high = 0.0, 0.0, np.inf, -np.inf
-    for place in range(tail - 1, head - 1, -1):
+    for behind in range(1, tail - head + 1):
+        place = at(tail - behind)
         value = queue[place, _VALUE]
         total += value - pivot
         squares += (value - pivot) * (value - pivot)

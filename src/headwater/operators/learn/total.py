@@ -20,6 +20,7 @@ from headwater.operators.learn.forecast import ACTUALS, FORECASTS
 # A time for which a total was issued: its number of devices and its interval; then sums over those that have reported.
 _TIME, _DEVICES, _BELOW, _ABOVE, _REPORTED, _ACTUAL, _ERROR, _SQUARES, _WIDTH = range(9)
 _FIRST_REACH = 0.7  # of the root of the summed squares of the devices' interval widths; 0.5 if they were independent
+_WILD = 4.0  # reaches: one device's glitch counts for no more
 
 
 class Total(Operator):
@@ -165,5 +166,7 @@ def _learn(queue: Floats, bounds: Record, stale: int) -> None:
     for place in range(head, newest):
         if queue[place, _SQUARES] > 0:
             error = queue[place, _ERROR] / np.sqrt(queue[place, _SQUARES])
-            interval.observe(bounds, abs(error), error < -queue[place, _BELOW], error > queue[place, _ABOVE])
+            below, above = queue[place, _BELOW], queue[place, _ABOVE]
+            size = min(abs(error), _WILD * max(below, above, _FIRST_REACH))
+            interval.observe(bounds, size, error < -below, error > above)
     queues.set_bounds(queue, max(head, newest), queues.tail(queue))

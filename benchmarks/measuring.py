@@ -1,0 +1,62 @@
+"""Timing, and figures against their targets."""
+
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+missed = []
+
+
+def show(what, value, unit="", at_least=-math.inf, at_most=math.inf):
+    bounds = [
+        f"{word} {bound:g}" for word, bound in (("at least", at_least), ("at most", at_most)) if math.isfinite(bound)
+    ]
+    met = at_least <= value <= at_most
+    verdict = f"{'met' if met else 'MISSED'}: {', '.join(bounds)}" if bounds else ""
+    print(f"  {what:<58}{f'{value:,.0f}' if value >= 1000 else f'{value:.3f}':>11} {unit:<8}{verdict}", flush=True)
+    if not met:
+        missed.append(what)
+
+
+def finish():
+    sys.exit(bool(missed))
+
+
+def seconds(*functions, repeats=5):
+    """Each function's median time. They take turns, after one round to warm up."""
+    times = [[] for _ in functions]
+    for _ in range(repeats + 1):
+        for function, taken in zip(functions, times, strict=True):
+            start = time.perf_counter()
+            result = function()
+            taken.append(time.perf_counter() - start)
+            del result
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+class Usage(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+    errors: str
+
+
+def python(*arguments, **environment):
+    """Run a whole process, and measure it."""
+    start, command = time.perf_counter(), [sys.executable, "-B", *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=os.environ | environment
+    ) as child:
+        errors = child.stderr.read().decode()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(errors)
+    return Usage(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, errors)
+
+
+def headwater(*arguments, **environment):
+    return python("-m", "headwater", *arguments, **environment)
