@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
 .PHONY: demo test lint docs benchmarks install-check constraints
 

@@ -1,5 +1,3 @@
-import sys
+from headwater.cli import script
 
-from headwater.cli import main
-
-sys.exit(main())
+script()

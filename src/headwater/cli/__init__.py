@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -7,9 +8,18 @@ from collections.abc import Sequence
 from headwater.core.errors import HeadwaterError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def script() -> None:
+    """Run as a process of its own, which allows settings that a library must not make."""
     # headwater does no linear algebra through NumPy, whose idle threads would only burn time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # The libraries create a million lasting objects. Searching those for garbage would take a third of a short run.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     from cyclopts import CycloptsError
 
     from headwater.cli.commands import app

@@ -176,9 +176,11 @@ def _key(
     likely = [name for name in fitting if _KEY_NAME.search(name) and name.lower() != "unit"] or fitting
     if len(likely) > 1:
         raise SettingError("key", f"{quoted(likely)} could each name the device. Give one or more as `key`")
-    if not likely and repeats() and len(types) > 1:
+    if not likely and repeats() and not repeats(*columns):
         raise SettingError(
-            "key", f"its stamps repeat. Give the columns that name the device as `key`: {quoted(columns)}"
+            "key",
+            f"its stamps repeat with different values. Give those of {quoted(columns)} that name the device as `key`, "
+            "or set `key: []` to let later rows replace earlier ones",
         )
     return likely
 

@@ -82,7 +82,8 @@ class RowReader:
             *((chunk[name] if name in chunk else pl.lit(None)).alias(str(i)) for i, name in enumerate(layout.types)),
         )
         if table["time"].has_nulls():
-            table = table.filter(chunk.select(pl.any_horizontal(pl.all().is_not_null())).to_series())  # blank lines
+            blank = pl.all_horizontal(pl.all().cast(pl.String).str.strip_chars().fill_null("") == "")
+            table = table.filter(~chunk.drop(reading.ignore, strict=False).select(blank).to_series())
         return table
 
     def _zones(self, keys: pl.Series) -> dict[str, pl.Series | bool]:

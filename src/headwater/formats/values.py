@@ -8,6 +8,7 @@ from headwater.core.schema import ValueType
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _COMMA_NUMBER = r"^[+-]?\d[\d.' ]*,[\d,.]*\d$"
+_SPACED = r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?$"
 _DECIMAL_COMMA = r"^[+-]?\d+,\d+$"
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
@@ -16,6 +17,11 @@ def as_text(column: pl.Series, missing: list[str]) -> pl.Series:
     text = column.alias("cell").cast(pl.String).str.strip_chars()
     marks = [*_MISSING, *(mark.lower() for mark in missing)]
     return text.set(text.str.to_lowercase().is_in(marks).fill_null(False), None)
+
+
+def _ungrouped(text: pl.Series) -> pl.Series:
+    """Spaces and apostrophes between thousands can mean nothing else."""
+    return text.str.replace_all(r"[\s'’]", "").zip_with(text.str.contains(_SPACED).fill_null(False), text)
 
 
 def as_key(column: pl.Series) -> pl.Series:
@@ -34,7 +40,7 @@ def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
         return "number", False
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         raise SettingError("ignore", f'column "{column.name}" holds {column.dtype}. Name it in `ignore`')
-    cells = as_text(column, missing).drop_nulls()
+    cells = _ungrouped(as_text(column, missing).drop_nulls())
     if len(cells) and cells.str.to_lowercase().is_in(list(_BOOLEANS)).all():
         return "boolean", False
     commas, plain = cells.filter(cells.str.contains(_COMMA_NUMBER)), cells.cast(pl.Float64, strict=False).drop_nulls()
@@ -63,7 +69,7 @@ def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tu
         text = column.cast(pl.String)
         numbers = text.cast(pl.Float64, strict=False)
         if decimal_comma or numbers.null_count() > text.null_count():
-            text = as_text(text, missing)
+            text = _ungrouped(as_text(text, missing))
             if decimal_comma:  # a point would then be a thousands mark, which is not guessed at
                 text = text.str.replace_many({".": "?", ",": "."})
             words = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)
