@@ -1,171 +1,131 @@
-"""The inputs of the forecaster's regression. Each says how a cell may differ from its usual value."""
+"""What a device's own past says about a cell. Each feature is a way in which it may differ from the first guess.
+
+All are in the unit of the readings. To add one, give it a line in `PRIORS` and a value in `fill`.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from headwater.core.batch import Floats, Record, Records
+from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
-from headwater.core.times import DAY, HOUR
-from headwater.models import profiles as p
-from headwater.models.agenda import HOLIDAY, Agenda
-from headwater.models.fence import standardized
+from headwater.core.times import DAY
+from headwater.models import analogues, profiles
+from headwater.models.past import Past
+from headwater.models.profiles import clipped
 
-RECENT = np.dtype(
-    [
-        ("time", "i8"),
-        ("value", "f8"),
-        ("repeats", "f8"),  # how long the value has not changed, in steps
-        # Distances from the usual value: the last, the one before, and means over ever longer spans.
-        ("residual", "f8"),
-        ("previous", "f8"),
-        ("short", "f8"),
-        ("day", "f8"),
-        ("week", "f8"),
-        ("level", "f8"),
-        ("usual_level", "f8"),
-        ("error", "f8"),  # of the model's own forecast for the last reading
-    ]
-)
+PRIORS = {
+    # Past days.
+    "mean": 0.25,
+    "neighbours": 0.15,  # the bins before and after
+    "scatter": -0.1,  # where they disagree, the guess tends to be too high
+    "last_week": 0.0,
+    # The profiles.
+    "fast": 0.0,
+    "middle": 0.05,
+    "level": 0.0,
+    "kind_fast": 0.05,
+    "kind_fast_clipped": 0.1,
+    "kind_usual": 0.0,
+    "kind_slow": 0.1,
+    "weekday": 0.1,
+    "bias": 0.45,
+    # The latest readings, against what came before the analogues.
+    "shift": 0.25,
+    "shift_scaled": 0.35,
+    "shift_confirmed": 0.25,  # as far as the last reading agrees
+    "gap": -0.05,
+    "gap_fast": 0.1,
+    "gap_slow": 0.15,
+    # The latest readings, against the profiles and the forecasts.
+    "day_clipped": 0.1,
+    "day_error": 0.05,
+    "change": -0.05,
+    # The last reading itself.
+    "value": 0.0,
+    "value_fast": 0.05,
+    "value_slow": -0.05,
+    "value_alike": 0.25,  # at times when the usual value is about the same
+}
+"""Each feature's weight before anything is learned: about what suits meters of buildings, homes and water mains."""
 
-# Each feature's weight before anything is learned, and how many samples that belief is worth.
-_OWN = (
-    (0.0, 3.0),  # a constant
-    (0.0, 10.0),  # profiles of any day: fast, slow, median
-    (0.0, 10.0),
-    (0.0, 10.0),
-    (0.05, 10.0),  # profiles of this kind of day: last, fast, slow, median
-    (0.2, 10.0),
-    (0.0, 10.0),
-    (0.2, 10.0),
-    (0.4, 10.0),  # the weekday's offset
-    (0.0, 10.0),  # last week's reading
-    (0.1, 10.0),  # the neighbouring bins
-    (0.0, 3.0),  # the mean of all bins
-    (0.0, 10.0),  # a holiday
-    (0.3, 3.0),  # the last residual: fading fast, fading slowly
-    (0.1, 10.0),
-    (0.0, 10.0),  # the one before
-    (0.1, 10.0),  # the last few: fading slowly, lasting
-    (0.0, 10.0),
-    (0.2, 10.0),  # the last day's: lasting, in proportion to the usual value
-    (0.0, 10.0),
-    (0.0, 10.0),  # the last week's
-    (0.0, 3.0),  # the last value itself: fading fast, fading slowly, stuck
-    (0.0, 3.0),
-    (0.7, 3.0),
-    (0.0, 10.0),  # the model's last error: fading fast, fading slowly
-    (0.0, 10.0),
-)
-_PER_FUTURE = (0.02, 1.0, 2.0, 3.0, 3.0, 3.0, 3.0, 3.0)
-_PER_MEASURED = (30.0, 30.0)
-OWN, PER_FUTURE, PER_MEASURED = len(_OWN), len(_PER_FUTURE), len(_PER_MEASURED)
+PRECISION = 200.0
+"""The inverse variance of those beliefs."""
 
-_KNOTS = (-0.8, 0.3, 1.6)  # in spreads: where a covariate's effect may bend
-_NEIGHBOURS = 3
+FEATURES = np.dtype([(name, "f8") for name in PRIORS])
+
+_LASTING_SPAN, _LASTING_STEPS = 3 * DAY, 8
+_GREATEST_RATIO = 4.0
 
 
-def priors(future: int, measured: int) -> Floats:
-    """Indexed [(weight, strength), feature]."""
-    others = [(0.0, strength) for strength in _PER_FUTURE * future + _PER_MEASURED * measured]
-    return np.ascontiguousarray(np.array([*_OWN, *others]).T)
+class Fades(NamedTuple):
+    """How much of the present is left at a cell: of what passes within a few steps, within dozens, and in days."""
+
+    fast: float
+    slow: float
+    lasting: float
 
 
 @hot
-def observe(recent: Record, count: float, cell: Record, step: int, value: float, usual: float) -> None:
-    residual, passed = value - usual, max(cell.time - recent.time, 0)
-    recent.repeats = recent.repeats + 1 if value == recent.value else 0.0
-    recent.time, recent.value = cell.time, value
-    recent.previous, recent.residual = recent.residual, residual
-    day_rate = max(1 / count, min(0.3, passed / (DAY // 2 + passed)))
-    week_rate = max(1 / count, min(0.1, passed / (4 * DAY + passed)))
-    recent.short += passed / (passed + max(3 * step, min(12 * step, 3 * HOUR))) * (residual - recent.short)
-    recent.day += day_rate * (residual - recent.day)
-    recent.week += week_rate * (residual - recent.week)
-    recent.level += 0.5 * week_rate * (value - recent.level) if count > 1 else value - recent.level
-    recent.usual_level += day_rate * (abs(usual) - recent.usual_level)
+def fades_at(lead: float, step: int) -> Fades:
+    """After a number of steps, which is one at least."""
+    half_life = _LASTING_SPAN / step + _LASTING_STEPS
+    return Fades((3 / (2 + lead)) ** 3, 8 / (7 + lead), half_life / (half_life + lead))
 
 
 @hot
-def own(x: Floats, profiles: Floats, recent: Record, cell: Record, step: int, base: float) -> None:
-    """The features that come from the device's own past."""
-    place, kind, bins = p.bin_of(profiles, cell), p.kind_of(cell), len(profiles)
-    row = profiles[place]
-    seen, kind_seen = row[p.COUNT] > 0, row[kind + p.KIND_COUNT] > 0
-    last_week = p.last_week(profiles, place, cell)
-    around = p.usual(profiles, (place + 1) % bins, cell, base) + p.usual(
-        profiles, (place + bins - 1) % bins, cell, base
-    )
-    lead = max(1.0, (cell.time - recent.time) / step)
-    fast, slow = fades(lead)
-    lasting = 1 / (1 + lead * step / (3 * DAY + 8 * step))
-    stuck = min(recent.repeats / 6, 1.0) * (abs(recent.residual) > 1e-9 * abs(base))
-
-    x[0] = 1.0
-    x[1] = seen * (row[p.FAST] - base)
-    x[2] = seen * (row[p.SLOW] - base)
-    x[3] = seen * (row[p.MIDDLE] - base)
-    x[4] = kind_seen * (row[kind + p.KIND_LAST] - base)
-    x[5] = kind_seen * (row[kind + p.KIND_FAST] - base)
-    x[6] = kind_seen * (row[kind + p.KIND_SLOW] - base)
-    x[7] = kind_seen * (row[kind + p.KIND_MIDDLE] - base)
-    x[8] = row[p.weekday_of(cell) + p.OFFSET]
-    x[9] = 0.0 if np.isnan(last_week) else last_week - base
-    x[10] = around / 2 - base
-    x[11] = recent.level - base
-    x[12] = (cell.day_type == HOLIDAY) * base
-    x[13] = recent.residual * fast
-    x[14] = recent.residual * slow
-    x[15] = recent.previous * fast
-    x[16] = recent.short * slow
-    x[17] = recent.short * lasting
-    x[18] = recent.day * lasting
-    x[19] = recent.day * lasting * (min(abs(base) / recent.usual_level, 4.0) - 1) if recent.usual_level > 0 else 0.0
-    x[20] = recent.week
-    x[21] = (recent.value - base) * fast
-    x[22] = (recent.value - base) * slow
-    x[23] = (recent.value - base) * stuck
-    x[24] = recent.error * fast
-    x[25] = recent.error * slow
+def fill(x: Record, past: Past, choice: Record, place: int, cell: Record, fades: Fades) -> float:
+    """Write the features of a cell in a bin, and return the first guess."""
+    row = past.profiles[place]
+    usual = profiles.usual(row, cell, past.recent.level)
+    guess = _from_analogues(x, past.history, choice, place, usual)
+    last_week = analogues.last_week(past.likeness, past.history[place], cell)
+    x.last_week = 0.0 if np.isnan(last_week) else last_week - guess
+    _from_profiles(x, row, past.recent, cell, usual, guess)
+    _from_latest(x, past.recent, choice, fades, usual, guess)
+    return guess
 
 
 @hot
-def fades(lead: float) -> tuple[float, float]:
-    """How much of the present is left after some steps: of what passes quickly, and of what passes slowly."""
-    fast = 3 / (2 + lead)
-    return fast * fast * fast, 8 / (7 + lead)
+def _from_analogues(x: Record, history: Floats, choice: Record, place: int, usual: float) -> float:
+    mean = analogues.mean(choice, history[place], usual)
+    guess, x.scatter = analogues.median(choice, history[place], mean)
+    before, after = history[place - 1], history[place + 1 - len(history)]
+    x.mean = mean - guess
+    x.neighbours = (analogues.mean(choice, before, mean) + analogues.mean(choice, after, mean)) / 2 - mean
+    return guess
 
 
 @hot
-def others(
-    x: Floats, agenda: Agenda, i: int, question: int, fences: Records, profiles: Floats, changes: Floats, lead: float
-) -> None:
-    """The features that come from other streams. One that is missing says nothing."""
-    issue, cell, place = agenda.issues[i], agenda.questions[question], OWN
-    fast, slow = fades(lead)
-    for c in range(len(agenda.future)):
-        for j in range(place, place + PER_FUTURE):
-            x[j] = 0.0
-        now = standardized(fences[c], agenda.future[c, question])
-        if not np.isnan(now):
-            # Forecasts are often a little early or late, so the neighbouring steps count too.
-            total = weights = 0.0
-            for near in range(max(question - _NEIGHBOURS, issue.first), question + _NEIGHBOURS + 1):
-                value = standardized(fences[c], agenda.future[c, near]) if near < issue.first + issue.count else np.nan
-                if not np.isnan(value):
-                    total += (_NEIGHBOURS + 1 - abs(near - question)) * value
-                    weights += _NEIGHBOURS + 1 - abs(near - question)
-            smooth = total / weights
-            usual = standardized(fences[c], profiles[p.bin_of(profiles, cell), p.covariate_of(cell, c)])
-            x[place] = agenda.future[c, question] - changes[c]
-            x[place + 1] = 0.0 if np.isnan(usual) else usual
-            x[place + 2] = smooth - now
-            x[place + 3] = smooth * fast
-            x[place + 4] = smooth * slow
-            x[place + 5] = max(0.0, _KNOTS[0] - smooth)
-            x[place + 6] = max(0.0, smooth - _KNOTS[1])
-            x[place + 7] = max(0.0, smooth - _KNOTS[2])
-        place += PER_FUTURE
-    for c in range(len(agenda.measured)):
-        value, fence = agenda.measured[c, i], fences[len(agenda.future) + c]
-        change = 0.0 if np.isnan(standardized(fence, value)) else value - changes[len(agenda.future) + c]
-        x[place], x[place + 1] = change, change * slow
-        place += PER_MEASURED
+def _from_profiles(x: Record, row: Floats, recent: Record, cell: Record, usual: float, guess: float) -> None:
+    kind = profiles.kind_of(cell)
+    seen, kind_seen = row[profiles.COUNT] > 0, row[kind + profiles.KIND_COUNT] > 0
+    x.fast = seen * (row[profiles.FAST] - guess)
+    x.middle = seen * (row[profiles.MIDDLE] - guess)
+    x.level = recent.level - guess
+    x.kind_fast = kind_seen * (row[kind + profiles.KIND_FAST] - guess)
+    x.kind_fast_clipped = clipped(x.kind_fast, x.scatter / 2)
+    x.kind_usual = usual - guess
+    x.kind_slow = kind_seen * (row[kind + profiles.KIND_SLOW] - guess)
+    x.weekday = row[profiles.weekday_of(cell) + profiles.OFFSET]
+    x.bias = row[profiles.BIAS]
+
+
+@hot
+def _from_latest(x: Record, recent: Record, choice: Record, fades: Fades, usual: float, guess: float) -> None:
+    # A change may be in proportion to the usual value, and so larger or smaller here than it was of late.
+    scaled = min(abs(guess) / recent.day_usual, _GREATEST_RATIO) - 1 if recent.day_usual > 0 else 0.0
+    unlike = abs(recent.value - recent.residual - usual)
+    x.shift = choice.shift * fades.lasting
+    x.shift_scaled = x.shift * scaled
+    x.shift_confirmed = clipped(x.shift, abs(choice.gap)) * (x.shift * choice.gap > 0)
+    x.gap = choice.gap
+    x.gap_fast = choice.gap * fades.fast
+    x.gap_slow = choice.gap * fades.slow
+    x.day_clipped = recent.day_clipped * fades.lasting
+    x.day_error = recent.day_error * fades.lasting
+    x.change = recent.change * fades.fast
+    x.value = recent.value - guess
+    x.value_fast = x.value * fades.fast
+    x.value_slow = x.value * fades.slow
+    x.value_alike = x.value_slow * (recent.size / (recent.size + unlike) if unlike > 0 else 1.0)

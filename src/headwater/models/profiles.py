@@ -11,31 +11,37 @@ from headwater.core.kernel import hot, part
 from headwater.core.times import DAY, MINUTE
 from headwater.models.agenda import HOLIDAY, WORKING
 
-# Fields of any day.
-COUNT, FAST, SLOW, MIDDLE, DEVIATION, ERROR_SIZE, LATEST = range(7)
+# Fields of any day. `MIDDLE` is about the median; `ERROR_SIZE` and `BIAS` describe the forecasts' errors.
+COUNT, FAST, SLOW, MIDDLE, DEVIATION, ERROR_SIZE, BIAS, _STRANGE, _KINDS = range(9)
 # Fields of working days, and then the same of free days, from `kind_of`.
-KIND_COUNT, KIND_LAST, KIND_FAST, KIND_USUAL, KIND_SLOW, KIND_MIDDLE, _KIND_FIELDS = range(7)
-_KINDS = LATEST + 1
-# Fields of each weekday, from `weekday_of`: its distance from the usual day of its kind, and its last reading.
-OFFSET_COUNT, OFFSET, READING, READING_TIME, _WEEKDAY_FIELDS = range(5)
+KIND_COUNT, KIND_FAST, KIND_USUAL, KIND_SLOW, _KIND_FIELDS = range(5)
+# Fields of each weekday, from `weekday_of`: its distance from the usual day of its kind.
+_OFFSET_COUNT, OFFSET, _WEEKDAY_FIELDS = range(3)
 _WEEKDAYS = _KINDS + 2 * _KIND_FIELDS
-# Last come, for each covariate, its usual value on working and on free days.
+# Fields of each covariate on working and on free days, from `_covariate_of`. After the covariates come the readings
+# themselves once more, but only those that had covariates, so that both usual values stem from the same times.
+_COVARIATE_COUNT, _COVARIATE_USUAL, _COVARIATE_FIELDS = range(3)
 _COVARIATES = _WEEKDAYS + 7 * _WEEKDAY_FIELDS
 
 _SHORTEST_BIN = 5 * MINUTE
 _SUNDAY = 6
 
 # The share of a day's news that each profile takes in.
-_FAST_RATE, _SLOW_RATE = 0.3, 0.05
-_KIND_FAST_RATE, USUAL_RATE, _KIND_SLOW_RATE = 0.45, 0.15, 0.03
-_OFFSET_RATE = 0.12
-_MIDDLE_RATE = 0.15
+_FAST_RATE, _SLOW_RATE = 0.3, 0.04
+_KIND_FAST_RATE, USUAL_RATE, _KIND_SLOW_RATE = 0.5, 0.15, 0.03
+_OFFSET_RATE, _BIAS_RATE = 0.1, 0.1
+_MIDDLE_RATE = 0.15  # of the usual deviation
+_LARGEST_OFFSET_NEWS = 1.5  # usual deviations
+
+# A bin is outdated when its readings are this many deviations off, and off by this factor, for this many days.
+_STRANGE_DEVIATIONS, _STRANGE_FACTOR, _STRANGE_DAYS = 4.0, 3.0, 3
 
 
 @part
 def regridded(old: Floats, step: int, covariates: int) -> Floats:
     """Profiles with the bins that suit a step, starting from what the old ones hold."""
-    new = queues.zeros(max(1, DAY // max(step, _SHORTEST_BIN)), _COVARIATES + 2 * covariates)
+    width = _COVARIATES + 2 * _COVARIATE_FIELDS * (covariates + 1 if covariates else 0)
+    new = queues.zeros(max(1, DAY // max(step, _SHORTEST_BIN)), width)
     if old.shape[1] == new.shape[1]:
         for place in range(len(new)):
             queues.copy_row(old, place * len(old) // len(new), new, place)
@@ -45,6 +51,11 @@ def regridded(old: Floats, step: int, covariates: int) -> Floats:
 @hot
 def bin_of(profiles: Floats, cell: Record) -> int:
     return cell.clock * len(profiles) // DAY
+
+
+@hot
+def share_of_bin(profiles: Floats, step: int) -> float:
+    return min(1.0, step * len(profiles) / DAY)
 
 
 @hot
@@ -58,65 +69,74 @@ def weekday_of(cell: Record) -> int:
 
 
 @hot
-def covariate_of(cell: Record, covariate: int) -> int:
-    return _COVARIATES + 2 * covariate + (cell.day_type != WORKING)
+def usual(row: Floats, cell: Record, fallback: float) -> float:
+    """A bin's mean over about the last week's worth of days of the cell's kind."""
+    if row[kind_of(cell) + KIND_COUNT] > 0:
+        return row[kind_of(cell) + KIND_USUAL]
+    return row[SLOW] if row[COUNT] > 0 else fallback
 
 
 @hot
-def usual(profiles: Floats, place: int, cell: Record, fallback: float) -> float:
-    """The first guess for a cell, which everything else corrects."""
-    if profiles[place, kind_of(cell) + KIND_COUNT] > 0:
-        return profiles[place, kind_of(cell) + KIND_USUAL]
-    return profiles[place, SLOW] if profiles[place, COUNT] > 0 else fallback
+def clipped(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
 
 
 @hot
-def share_of_bin(profiles: Floats, step: int) -> float:
-    return min(1.0, step * len(profiles) / DAY)
+def restart_if_outdated(row: Floats, cell: Record, value: float, share: float) -> bool:
+    """Empty a bin whose readings have been nothing like it for days. Its slow means would take months to follow."""
+    unusual = abs(value - usual(row, cell, value)) > _STRANGE_DEVIATIONS * row[DEVIATION]
+    far = abs(value - row[SLOW]) > (_STRANGE_FACTOR - 1) * min(abs(value), abs(row[SLOW]))
+    row[_STRANGE] = row[_STRANGE] + share if unusual and far else 0.0
+    if row[_STRANGE] < _STRANGE_DAYS:
+        return False
+    for field in range(len(row)):
+        row[field] = 0.0
+    return True
 
 
 @hot
-def learn(profiles: Floats, cell: Record, value: float, step: int) -> None:
-    row, kind, weekday = profiles[bin_of(profiles, cell)], kind_of(cell), weekday_of(cell)
-    share = share_of_bin(profiles, step)
-    expected = row[kind + KIND_USUAL] if row[kind + KIND_COUNT] > 0 else value
+def learn(row: Floats, cell: Record, value: float, error: float, share: float) -> None:
+    """Learn a reading that covers a share of its bin, and its forecast's error."""
+    kind, weekday, news = kind_of(cell), weekday_of(cell), value - usual(row, cell, value)
     row[COUNT] += 1
     row[kind + KIND_COUNT] += 1
-    row[weekday + OFFSET_COUNT] += 1
+    row[weekday + _OFFSET_COUNT] += 1
     # While readings are few, each profile is their plain mean.
     start, kind_start = 1 / row[COUNT], 1 / row[kind + KIND_COUNT]
-    row[DEVIATION] += max(start, share * _SLOW_RATE) * (abs(value - expected) - row[DEVIATION])
+    row[DEVIATION] += max(start, share * _SLOW_RATE) * (abs(news) - row[DEVIATION])
     row[FAST] += max(start, share * _FAST_RATE) * (value - row[FAST])
     row[SLOW] += max(start, share * _SLOW_RATE) * (value - row[SLOW])
-    row[kind + KIND_LAST] += max(kind_start, share) * (value - row[kind + KIND_LAST])
     row[kind + KIND_FAST] += max(kind_start, share * _KIND_FAST_RATE) * (value - row[kind + KIND_FAST])
     row[kind + KIND_USUAL] += max(kind_start, share * USUAL_RATE) * (value - row[kind + KIND_USUAL])
     row[kind + KIND_SLOW] += max(kind_start, share * _KIND_SLOW_RATE) * (value - row[kind + KIND_SLOW])
-    row[MIDDLE] = _nudged(row[MIDDLE], value, start, share * row[DEVIATION])
-    row[kind + KIND_MIDDLE] = _nudged(row[kind + KIND_MIDDLE], value, kind_start, 1.5 * share * row[DEVIATION])
-    rate = max(1 / (1 + row[weekday + OFFSET_COUNT]), share * _OFFSET_RATE)
-    row[weekday + OFFSET] += rate * (value - expected - row[weekday + OFFSET])
-    calendar_day = _WEEKDAYS + _WEEKDAY_FIELDS * cell.weekday
-    row[LATEST], row[calendar_day + READING], row[calendar_day + READING_TIME] = value, value, cell.time
+    row[BIAS] += share * _BIAS_RATE * (error - row[BIAS])
+    # Steps of bounded size settle at the median.
+    limit = share * _MIDDLE_RATE * row[DEVIATION]
+    row[MIDDLE] += start * (value - row[MIDDLE]) if start > _FAST_RATE else clipped(value - row[MIDDLE], limit)
+    if kind_start < 1:
+        rate = max(1 / (1 + row[weekday + _OFFSET_COUNT]), share * _OFFSET_RATE)
+        row[weekday + OFFSET] += rate * clipped(news - row[weekday + OFFSET], _LARGEST_OFFSET_NEWS * row[DEVIATION])
 
 
 @hot
-def _nudged(middle: float, value: float, start: float, deviation: float) -> float:
-    """A step of bounded size towards a value. Repeated, it settles at the median."""
-    if start > 0.3:
-        return middle + start * (value - middle)
-    limit = _MIDDLE_RATE * deviation
-    return middle + min(max(value - middle, -limit), limit)
+def _covariate_of(covariate: int, working: bool) -> int:
+    return _COVARIATES + _COVARIATE_FIELDS * (2 * covariate + working)
 
 
 @hot
-def last_day(profiles: Floats, place: int) -> float:
-    """The latest reading at this time of day."""
-    return profiles[place, LATEST] if profiles[place, COUNT] > 0 else np.nan
+def usual_covariate(row: Floats, cell: Record, covariate: int) -> float:
+    """On days of the cell's kind, or else of the other kind, or else NaN."""
+    for working in (cell.day_type == WORKING, cell.day_type != WORKING):
+        if row[_covariate_of(covariate, working) + _COVARIATE_COUNT] > 0:
+            return row[_covariate_of(covariate, working) + _COVARIATE_USUAL]
+    return np.nan
 
 
 @hot
-def last_week(profiles: Floats, place: int, cell: Record) -> float:
-    """The latest reading at this time of the week."""
-    weekday = _WEEKDAYS + _WEEKDAY_FIELDS * cell.weekday
-    return profiles[place, weekday + READING] if profiles[place, weekday + READING_TIME] != 0 else np.nan
+def learn_covariate(row: Floats, cell: Record, covariate: int, value: float, share: float) -> float:
+    """Learn a covariate's value at the pace of the device's own, and say how far it lies from the usual one."""
+    first = _covariate_of(covariate, cell.day_type == WORKING)
+    surprise = value - row[first + _COVARIATE_USUAL]
+    count = row[first + _COVARIATE_COUNT] = row[first + _COVARIATE_COUNT] + 1
+    row[first + _COVARIATE_USUAL] += max(1 / count, share * USUAL_RATE) * surprise
+    return surprise if count > 1 else 0.0
