@@ -77,10 +77,11 @@ def remember(past: Past, cell: Record, value: float, error: float) -> None:
 @hot
 def _follow(recent: Record, time: int, value: float, usual: float, error: float) -> None:
     residual, passed = value - usual, max(time - recent.time, 0)
-    recent.count = recent.count + 1
+    recent.count += 1
     recent.negative |= value < 0
     recent.time, recent.value, recent.change, recent.residual = time, value, residual - recent.residual, residual
-    recent.error, start = error, 1 / recent.count
+    recent.error = error
+    start = 1 / recent.count
     recent.size += max(start, min(_MOST_WEEK_RATE, passed / (_SIZE_SPAN + passed))) * (abs(residual) - recent.size)
     recent.level += max(start, min(_MOST_WEEK_RATE, passed / (_LEVEL_SPAN + passed))) * (value - recent.level)
     rate = max(start, min(_MOST_DAY_RATE, passed / (_DAY_SPAN + passed)))

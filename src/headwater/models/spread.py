@@ -53,9 +53,9 @@ def surround(sample: Record, spread: Record, row: Floats, lead: float, first_sca
 def learn(spread: Record, row: Floats, sample: Record, value: float, share: float) -> None:
     """Learn the error for a reading that covers a share of its bin."""
     bounds, error = spread.interval, value - sample.median
-    start, rate = 1 / (bounds.count + 1), max(interval.haste(bounds.count + 1), _USUAL_RATE)
-    spread.usual_size += rate * (abs(error) - spread.usual_size)
-    spread.usual_shape += rate * (sample.shape - spread.usual_shape)
+    start = interval.haste(bounds.count + 1)
+    spread.usual_size += max(start, _USUAL_RATE) * (abs(error) - spread.usual_size)
+    spread.usual_shape += max(start, _USUAL_RATE) * (sample.shape - spread.usual_shape)
     spread.mean_error += max(start, _SKEW_RATE) * (error - spread.mean_error)
     spread.mean_size += max(start, _SKEW_RATE) * (sample.size - spread.mean_size)
     if spread.usual_size > 0:
