@@ -143,3 +143,41 @@ def test_a_bad_push_is_refused_and_the_pipeline_goes_on():
         with pytest.raises(hw.HeadwaterError):
             pipeline.push(source, rows)
     assert pushed(pipeline, "step", row("a", "10:01")) == [row("a", "10:01")]
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_pushed_local_stamps_pass_through_the_autumn_hour_twice(size):
+    clocks = ("01:50", "02:20", "02:50", "02:10", "02:55", "03:05")
+    rows = [{"key": "a", "time": f"2023-10-29 {clock}", "x": 1} for clock in clocks]
+    pipeline = hw.Pipeline(flow_of(MINUTES, timezone="Europe/Berlin"))
+    made = pushed(pipeline, "rows", *(rows if size == 1 else [rows]))
+    assert [f"{one['time']:%H:%M}" for one in made] == ["23:50", "00:20", "00:50", "01:10", "01:55", "02:05"]
+
+
+def test_one_push_may_hold_its_rows_in_any_order():
+    out = hw.Pipeline(flow_of(MINUTES)).push("rows", [row("a", clock) for clock in ("03:00", "01:00", "02:00")])
+    assert [one["time"].hour for one in out.rows("rows")] == [1, 2, 3]
+
+
+def test_a_backlog_still_finds_its_weather():
+    pipeline = hw.Pipeline(flow_of({"type": "fuse", "with": "side"}, others={"side": {}}))
+    pipeline.push("rows", row("a", START), now=START)
+    for hour in range(96):
+        pipeline.push("side", {"time": START + hour * HOUR, "t": hour}, now=START + hour * HOUR)
+        pipeline.tick(START + hour * HOUR)
+    out = pipeline.push("rows", series([0] * 95, start=START + HOUR), now=START + 4 * DAY)["step"]
+    assert out["t"].to_list() == list(range(1, 96))
+
+
+def test_one_clock_far_ahead_does_not_make_the_others_late_for_a_sum():
+    pipeline = hw.Pipeline(flow_of({"type": "combine", "how": "max"}))
+    rows = [row(key, START + hour * HOUR) for hour in range(40) for key in "ab"]
+    rows.insert(60, row("c", START + 300 * DAY))
+    assert pushed(pipeline, "rejected", *rows) == []
+
+
+def test_a_faulty_early_push_costs_no_other():
+    pipeline = hw.Pipeline(flow_of({"type": "fuse", "with": "side"}, others={"side": {}}))
+    pushed(pipeline, "step", row("a", "10:00"), row("a", "10:01") | {"new": 1}, row("a", "10:02"))
+    out = pipeline.push("side", {"time": at("11:00"), "t": 1})
+    assert (out["step"].height, out["rejected"]["reason"].to_list()) == (2, ["wrong columns"])

@@ -102,3 +102,20 @@ def test_help_loads_no_heavy_library_and_a_second_process_compiles_nothing():
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
     command = [sys.executable, "-m", "headwater", "forecast", "meters.csv"]
     assert [subprocess.run(command, check=True, capture_output=True, text=True).stderr for _ in range(2)][1] == ""
+
+
+def test_an_export_without_rows_leaves_a_state_usable(tmp_path):
+    (tmp_path / "empty.csv").write_text("meter,time,load\n")
+    assert headwater("forecast meters.csv --state state --stamp start") == 0
+    first = pl.read_parquet("out/forecasts.parquet")
+    assert headwater("forecast empty.csv --state state --stamp start") == 0
+    assert_same(pl.read_parquet("out/forecasts.parquet"), first)
+
+
+def test_one_glitch_does_not_drown_the_summary(capsys):
+    rows = pl.read_csv("meters.csv")
+    rows.with_columns(rows["load"].scatter(300, 1e30)).write_csv("glitch.csv")
+    assert headwater("forecast glitch.csv") == 0
+    out = capsys.readouterr().out
+    assert "leave out 1 rows" in out
+    assert float(out.split("Error")[1].split("%")[0]) < 20

@@ -118,3 +118,46 @@ def test_a_forgotten_device_starts_afresh_whatever_the_batches(batch_cells, smal
     rows = pl.concat([series([1, 2]), series([3, 4], start=START + 5 * DAY)])
     assert apply({"type": "lag", "lags": 1}, rows, forget_after="1d")["x_lag_1"].to_list() == [None, 1, None, 3]
     assert apply({"type": "lag", "lags": 1}, rows, forget_after="6d")["x_lag_1"].to_list() == [None, 1, 2, 3]
+
+
+def test_a_lagging_devices_files_count_in_any_order(tmp_path):
+    first = before(9) & ((pl.col("key") != "meter-1") | before(3))
+    results = in_runs(tmp_path, ROWS.filter(first), [ROWS.filter(~first, ~before(6)), ROWS.filter(~first, before(6))])
+    assert_same(results["step"], apply({"type": "forecast"}, ROWS))
+
+
+def test_blanks_at_the_end_of_an_export_are_filled_by_the_next(tmp_path):
+    blank = ROWS.filter(before(7)).with_columns(pl.when(before(6)).then("load"))
+    assert_same(in_runs(tmp_path, blank, ROWS.filter(~before(6)))["step"], apply({"type": "forecast"}, ROWS))
+
+
+def test_starting_over_for_one_device_does_not_apply_anothers_correction(tmp_path):
+    first = before(6) & ((pl.col("key") != "meter-1") | before(3))
+    results = in_runs(tmp_path, ROWS.filter(first), ROWS[40:41].with_columns(load=999.0), ROWS.filter(~first))
+    assert results["rejected"]["reason"].to_list() == ["correction"]
+    assert_same(results["step"], apply({"type": "forecast"}, ROWS))
+
+
+@pytest.mark.parametrize("setting", [{"missing": [-999]}, {"key": []}, {"columns": {"load": {"max": 9}}}])
+def test_reading_differently_than_the_stored_rows_were_is_refused(setting, tmp_path):
+    in_runs(tmp_path, ROWS)
+    with pytest.raises(hw.HeadwaterError, match=f"another `{next(iter(setting))}`"):
+        hw.run(flow_of({"type": "forecast"}, setting), {"rows": ROWS}, state=tmp_path, relearn=True)
+
+
+def test_a_source_that_has_ended_does_not_stop_others_from_forgetting():
+    rows = pl.concat([series([1, 2]), series([3, 4], start=START + 5 * DAY)])
+    flow = flow_of({"type": "lag", "lags": 1}, others={"other": {}}, forget_after="1d")
+    assert hw.run(flow, {"rows": rows, "other": series([0], key="z")})["step"]["x_lag_1"].to_list() == [
+        None,
+        1,
+        None,
+        3,
+    ]
+
+
+def test_rows_that_swell_come_in_small_batches(monkeypatch):
+    monkeypatch.setattr("headwater.engine.replay.BATCH_CELLS", 400_000)
+    out = apply({"type": "resample", "every": "1m", "how": "linear"}, series(range(3000)))
+    assert out.height == 2999 * 60 + 1
+    assert max(out["x"].chunk_lengths()) < 20_000

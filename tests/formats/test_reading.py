@@ -32,6 +32,8 @@ def run(tmp_path):
         CLEAN.replace("\n", "\n\n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.rstrip(),
+        CLEAN.replace("2024-01-01T00", "2023-12-31T24"),
+        ",meter,timestamp,kwh\n" + "".join(f"{i},{line}\n" for i, line in enumerate(CLEAN.split()[1:])),
         CLEAN + "  \n",
         CLEAN.replace(",20\n", ",0 020\n"),
         CLEAN.replace(",", "\t"),
@@ -62,6 +64,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
         (CLEAN.replace("2.25", "2,25"), "line 4 has more cells"),
         (CLEAN.replace("kwh", "meter"), "more than once"),
         ("time,kwh\n" + "".join(f"2024-01-0{1 + i // 2},{i}\n" for i in range(8)), "stamps repeat"),
+        (CLEAN.partition("\n")[2], "expected a header"),
+        ("time;x\n2024-01-01;987\n2024-01-02;1.012\n2024-01-03;995\n", "may mark thousands"),
+        ("date,time,x\n2024-01-01,10:00,1\n", "Join date and time"),
         ("from,to,kwh\n2024-01-01,2024-01-02,1\n", "could each be the time"),
         (CLEAN.replace("2024", "2124"), "in the future"),
     ],
@@ -96,7 +101,7 @@ def test_one_bad_cell_does_not_cost_the_rest_of_its_row(run):
 def test_where_files_overlap_the_later_one_stands(run):
     results = run(CLEAN, "kwh,timestamp,meter\n9,2024-01-01T01:00:00Z,m1\n")
     assert results["s"]["kwh"].to_list() == [1.5, 9, 20]
-    assert results["rejected"]["reason", "detail"].rows() == [("duplicate", "kwh=2.25")]
+    assert results["rejected"]["reason", "detail"].rows() == [("duplicate with other values", "kwh=2.25")]
 
 
 def test_a_wide_table_has_a_column_per_device(run):
@@ -158,3 +163,40 @@ def test_a_csv_sink_round_trips_and_keeps_formulas_as_text(tmp_path):
     expected = rows.with_columns(pl.col("key").replace("=1+1", "'=1+1")).sort("key")
     assert_frame_equal(hw.read(tmp_path / "long.csv"), expected)
     assert (tmp_path / "wide.csv").read_text().splitlines()[0] == "time,-5,'=1+1"
+
+
+def test_irregular_stamps_pass_through_the_autumn_hour_twice(run):
+    lines = [f"2023-10-29 {clock},{i}\n" for i, clock in enumerate(["01:50", "02:20", "02:50", "02:10", "02:55"])]
+    assert run("time,x\n" + "".join(lines), timezone="Europe/Berlin")["s"]["x"].to_list() == [0, 1, 2, 3, 4]
+
+
+def test_devices_that_would_overwrite_each_other_are_refused(run):
+    files = [series([level] * 200).drop("key").write_csv() for level in (1, 2)]
+    with pytest.raises(hw.HeadwaterError, match="different devices"):
+        run(*files)
+    assert run(*files, key=[])["s"]["x"].unique().to_list() == [2]
+
+
+def test_thousands_marks_that_come_late_are_refused_too(run, monkeypatch):
+    monkeypatch.setattr("headwater.engine.intake.SAMPLE_ROWS", 200)
+    text = series([5] * 300).write_csv() + series([7] * 20, key="b").write_csv(include_header=False).replace(
+        "7.0", '"1,234.5"'
+    )
+    with pytest.raises(hw.HeadwaterError, match="no thousands mark"):
+        run(text)
+
+
+def test_a_second_column_of_stamps_is_the_issue_only_if_it_comes_first():
+    rows = series(range(6)).drop("key")
+    assert "issued" in hw.read(rows.with_columns(model_start=START - HOUR))
+    assert "issued" not in hw.read(rows.with_columns(created=pl.col("time") + HOUR))
+
+
+def test_a_frame_that_was_read_fits_a_source_that_names_the_files_columns():
+    flow = {"sources": {"s": {"type": "file", "path": "*.csv", "time": "timestamp", "key": "meter"}}}
+    assert_frame_equal(hw.run(flow, {"s": series([1, 2])})["s"], series([1, 2]))
+
+
+def test_months_that_are_stamped_at_their_start_end_at_the_next(run):
+    out = run("time,x\n2024-01-01,1\n2024-02-01,1\n2024-03-01,1\n", stamp="start")["s"]
+    assert out["time"].dt.strftime("%m-%d").to_list() == ["02-01", "03-01", "04-01"]

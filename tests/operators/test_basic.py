@@ -22,6 +22,7 @@ ROWS = series([9, None, 2]).with_columns(pl.Series("mode", ["eco", "off", None])
         ("missing(x)", [False, True, False]),
         ("key == 'a' and time >= '2024-01-01 01:00'", [False, True, True]),
         ("7 / (x - 2)", [1.0, None, None]),
+        ("round(x / 7, 1)", [1.3, None, 0.3]),
         ("x ** 0", [1.0, None, 1.0]),
         ("9 ** 9 ** 9 ** 9", [None, None, None]),
         ("coalesce(x, 0) + col('Power (W)')", [10.0, 2.0, 5.0]),
@@ -49,6 +50,7 @@ def test_a_missing_value_passes_no_filter():
         ("mode > 1", "compares number with text"),
         ("mode * 99 == 'a'", "is not a number"),
         ("x + 1", "is not a condition"),
+        ("x != None", "missing"),
         ("-" * 1000 + "x > 1", "nested"),
     ],
 )
@@ -146,3 +148,58 @@ def test_a_python_state_that_json_would_not_keep_is_refused(value, tmp_path):
 
     with pytest.raises(hw.HeadwaterError, match="Keep only numbers"):
         hw.run(flow_of({"type": "python", "code": Keeper, "columns": "y"}), {"rows": series([1])}, state=tmp_path)
+
+
+def chain(rows, source, *steps):
+    named = {f"s{i}": {"input": f"s{i - 1}" if i else "rows", **step} for i, step in enumerate(steps)}
+    results = hw.run({"sources": {"rows": {"type": "input", **source}}, "steps": named}, {"rows": rows})
+    assert results["rejected"].is_empty()
+    return results[list(named)[-1]]
+
+
+def test_combine_waits_for_buckets_that_a_gap_delays():
+    rows = pl.concat([series(range(80)), series(range(80), key="b").filter(~pl.col("x").is_between(30, 60))])
+    hourly = {"type": "resample", "every": "1h"}
+    assert chain(rows, {"columns": {"x": {"kind": "counter"}}}, hourly, {"type": "combine"})["x"].to_list() == [2] * 79
+    assert chain(rows, {}, hourly, {"type": "combine"})["x"].null_count() == 31
+
+
+def test_a_bucket_takes_all_messages_that_are_stamped_on_its_end():
+    out = chain(PLUGS, {}, {"type": "combine", "per": "message"}, {"type": "resample", "every": "1h", "how": "last"})
+    assert out["x"].to_list() == [7, 8, 8]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        {"type": "derive", "columns": {"x": "2 * x"}},
+        {"type": "combine"},
+        {"type": "resample", "every": "2h"},
+        {"type": "select", "columns": "x"},
+    ],
+)
+def test_a_made_up_value_stays_marked_on_its_way_to_a_forecast(between):
+    rows = series(range(100)).filter(~pl.col("x").is_between(50, 60))
+    out = chain(
+        rows, {}, {"type": "resample", "every": "1h", "how": "linear"}, between, {"type": "forecast", "target": "x"}
+    )
+    unscored = out.filter(pl.col("actual").is_null(), pl.col("time") <= rows["time"].max())["time"]
+    assert rows["time"][0] + 54 * HOUR in unscored
+    assert len(unscored) <= 11
+
+
+def test_a_weight_for_a_key_that_never_comes_is_pointed_out():
+    assert '"A"' in hw.run(flow_of({"type": "combine", "weights": {"A": 1}}), {"rows": PLUGS}).notes[0]
+
+
+def test_a_backlog_after_the_timer_has_spoken_is_taken():
+    class Echo(Watchdog):
+        def row(self, row, state):
+            super().row(row, state)
+            return {"last": row["x"]}
+
+    columns = {"last": "number", "what": "text"}
+    pipeline = hw.Pipeline(flow_of({"type": "python", "code": Echo, "options": {"minutes": 10}, "columns": columns}))
+    pipeline.push("rows", readings(("a", "10:00", 1)), now=at("10:00"))
+    assert pipeline.tick(at("10:11"))["step"]["time"].to_list() == [at("10:10")]
+    assert pipeline.push("rows", readings(("a", "10:01", 2)), now=at("10:12"))["step"]["last"].to_list() == [2]

@@ -117,6 +117,7 @@ def test_stopping_and_going_on_equals_one_run(flow, tmp_path):
         parts = {name: table.filter(known(name).is_between(start, end, "right")) for name, table in tables().items()}
         results = hw.run(flow, parts, state=tmp_path)
     assert_same(results[last(flow)], whole)
+    assert not any("started over" in note for note in results.notes)
 
 
 def test_going_on_needs_no_second_pass_over_the_history(flow):
@@ -178,7 +179,7 @@ def test_pushing_rows_gives_the_same_as_a_run(flow):
 
 
 def test_wild_values_do_no_lasting_harm(flow):
-    inputs, wild = tables(days=60), pl.Series([1e30, float("nan"), float("inf"), -1e30])
+    inputs, wild = tables(days=60), pl.Series([1e30, float("nan"), float("inf"), 65535])
     damaged = {
         name: table.with_columns(table.to_series(-1).clone().scatter([100, 150, 200, 250], wild))
         for name, table in inputs.items()

@@ -115,6 +115,7 @@ def test_made_up_values_are_not_learned_and_a_cut_off_bucket_is_not_either():
         assert out["forecast"][-24:].to_list() == approx([level] * 24, rel=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:.*had values for only")
 def test_the_last_issue_waits_for_a_weather_forecast_that_came_a_little_later():
     weather = pl.DataFrame({"issued": START + 54 * HOUR, "time": [START + 55 * HOUR], "t": 1.0})
     assert hw.forecast(series(range(49)), with_=weather)["issued"].max() == START + 54 * HOUR
@@ -155,3 +156,23 @@ def test_the_totals_actual_is_missing_if_a_device_is():
 def test_a_request_that_makes_no_sense_is_refused(options, message):
     with pytest.raises(hw.HeadwaterError, match=message):
         hw.forecast(series([1.0] * 2, DAY / 2 + HOUR), **options)
+
+
+def test_a_burst_from_one_device_does_not_stop_the_fleet():
+    rows = pl.concat([series([1] * 60), series([1, 1], timedelta(milliseconds=200), key="burst")])
+    with pytest.warns(UserWarning) as caught:
+        assert hw.forecast(rows)["key"].unique().to_list() == ["a"]
+    assert "step too short" in str(caught[0].message)
+    assert "lacks 1 device" in str(caught[1].message)
+
+
+def test_devices_of_different_steps_have_a_total_only_after_resampling():
+    rows = pl.concat([series([1] * 100), series([1] * 200, 30 * MINUTE, key="b")])
+    with pytest.raises(hw.HeadwaterError, match="steps or stamps differ"):
+        hw.forecast(rows, total=True)
+    assert hw.forecast(rows, total=True, step="1h").filter(key="total")["mean"][-1] == approx(2)
+
+
+def test_an_undeclared_counter_is_pointed_out():
+    with pytest.warns(UserWarning, match="--kind x=counter"):
+        hw.forecast(series(range(100)))

@@ -59,7 +59,7 @@ def test_devices_find_their_station_through_the_table():
 
 def test_keys_that_never_match_are_pointed_out():
     flow = flow_of({"type": "fuse", "with": "side"}, others={"side": {}})
-    assert "Map them with `via`" in hw.run(flow, {"rows": series([0]), "side": series([0], key="b")}).notes[0]
+    assert "values for only 0%" in hw.run(flow, {"rows": series([0]), "side": series([0], key="b")}).notes[0]
 
 
 def test_a_join_of_partly_different_keys_holds_its_memory(tmp_path):

@@ -71,13 +71,16 @@ def test_a_state_holds_until_it_changes():
         ([215.7, 215.5, 215.6, 215.8], 0.1, ["x=215.5"]),
         ([50_000, 50_001, 1200, 1201], 2, []),
         ([1, None, 3], 2, []),
+        ([55, 56, 99999, 57, 58], 3, ["x=99999.0"]),
+        ([55.2, 65535, 55.4], 0.2, ["x=65535.0"]),
+        ([55, 56, 5000, 5001], 4946, []),
     ],
 )
 def test_a_counter_tells_glitches_from_resets(values, used, flagged):
     flow = flow_of({"type": "resample", "every": "1h"}, COUNTER)
     results = hw.run(flow, {"rows": series(values, 10 * MINUTE, at("00:05"))})
     assert results["step"]["x"].sum() == approx(used)
-    assert results["rejected"].filter(reason="counter dip", column="x")["detail"].to_list() == flagged
+    assert results["rejected"].filter(reason="counter glitch", column="x")["detail"].to_list() == flagged
 
 
 def test_a_counters_rise_is_shared_between_hours():
@@ -107,3 +110,9 @@ def test_a_very_long_gap_gets_no_buckets():
 def test_rows_that_arrive_at_uneven_delays_are_not_late():
     rows = series(range(12), 15 * MINUTE, at("00:15")).with_columns(got=pl.col("time") + 2 * HOUR)
     assert resampled(rows, source={"arrived": "got"}, how="sum")["x"].to_list() == [6, 22, 38]
+
+
+def test_a_counter_and_a_state_bridge_weeks_without_a_reading():
+    rows = pl.concat([series([0, 1]), series([500, 501], start=START + 20 * DAY)])
+    assert resampled(rows, source=COUNTER)["x"].sum() == approx(501)
+    assert resampled(rows, source=STATE, how="integral")["x"].sum() == approx(479 + 500)

@@ -2,22 +2,26 @@
 
 import os
 from dataclasses import fields, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from headwater.api.read import warn_of_rejected
-from headwater.api.run import run_options, write_sinks
-from headwater.api.shortcut import ForecastRequest, forecast_flow, relocated
-from headwater.core.errors import HeadwaterError, suggest
+from headwater.api.run import run_options, write_outputs
+from headwater.api.shortcut import ForecastRequest, Shortcut
+from headwater.core.errors import HeadwaterError, quoted, suggest
 from headwater.engine.backtest import Options, backtest
+from headwater.engine.ledger import stored_layouts
 from headwater.engine.results import Results
 from headwater.flow.document import dump_document
 from headwater.flow.flow import Flow
-from headwater.report.page import write_report
-from headwater.report.scores import Scores, score
-from headwater.store.staging import check_writable, staged
+from headwater.operators.learn.schedule import MOST_STEPS
+from headwater.report.scores import Scores
+from headwater.report.summary import counted
+from headwater.store.folder import StateFolder
+from headwater.store.staging import check_writable
 
 
 def forecast(
@@ -59,19 +63,33 @@ def run_forecast(
     """The results, the name of the forecasts among them and, if a report was written, its figures."""
     for name in ("flow.yaml", "report.html") if out else ():
         check_writable(Path(out or "", name))
-    shortcut = forecast_flow(readings, request, out)
+    stored = stored_layouts(StateFolder(options.state).about()) if options.state else {}
+    shortcut = Shortcut(readings, request, out, stored)
     results = backtest(Flow.of(shortcut.flow), replace(options, inputs=shortcut.inputs))
     results.notes[:0] = shortcut.notes
-    if not results.count(shortcut.result):
-        raise HeadwaterError(
-            "no device could be forecast. Each needs two or more readings, and a horizon of at least one of its steps"
-        )
+    _check_every_device(results, shortcut.result)
     if out is None:
         return results, shortcut.result, None
-    options.progress("Writing the results", None)
-    with staged() as stage:
-        write_sinks(results, stage)
-        stage(out / "flow.yaml").write_text(dump_document(relocated(shortcut.flow, out)), encoding="utf-8")
-        scores = score(results, shortcut.result)
-        write_report(stage(out / "report.html"), results, scores, credit)
+    flow = dump_document(shortcut.written(results.ledger.plan, out))
+    scores = write_outputs(results, options, out / "report.html", {out / "flow.yaml": flow}, credit)
     return results, shortcut.result, scores
+
+
+def _check_every_device(results: Results, step: str) -> None:
+    schema, latest = results.schema(step), results.scan(step).group_by("key").agg(pl.max("issued")).collect()
+    if not latest.height:
+        raise HeadwaterError(
+            "no device could be forecast. Each needs two or more readings, and a horizon of between one and "
+            f"{MOST_STEPS:,} of its steps"
+        )
+    if schema.total and schema.total not in latest["key"]:
+        raise HeadwaterError(
+            "there is no total, because the devices' steps or stamps differ. Give them one with `step`"
+        )
+    slack = timedelta(days=0 if schema.in_step else 1)
+    current = latest.filter(pl.col("issued") >= pl.max("issued") - slack)["key"]
+    if left_out := sorted({*latest["key"], *results.devices["readings"]} - {*current, schema.total}):
+        results.notes.append(
+            f"The latest issue lacks {counted(len(left_out), 'device')}, silent for over 14 days by then or with too "
+            f"few readings: {quoted(left_out, 5)}."
+        )

@@ -15,13 +15,14 @@ import polars as pl
 from headwater.api.outputs import Outputs
 from headwater.core.batch import order_by_slot
 from headwater.core.errors import HeadwaterError, quoted, suggest
-from headwater.core.times import ALWAYS, length_of, to_moment
+from headwater.core.times import ALWAYS, to_moment
 from headwater.engine.engine import Engine
 from headwater.engine.graph import Parts
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
-from headwater.formats.frames import Unsorted, as_frame
+from headwater.formats.frames import RowArrays, as_frame
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, infer_layout
+from headwater.formats.rejected import rejected_frame
 from headwater.formats.single import SingleRowReader
 from headwater.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
@@ -80,14 +81,16 @@ class Pipeline:
             if not pushes or not self._learn_columns(source, table):
                 self._early += pushes
                 return Outputs(self._names, None)
-            pushes, self._early = [*self._early, *pushes], []
+            self._early += pushes
+            pushes = []
         engine = self._running()
-        read = [(name, list(engine.plan.readers[name].read([table], at)), at) for name, table, at in pushes]
+        new = [self._read(engine, *push) for push in pushes]
         with self._changing() as outputs:
-            for name, parts, at in read:
-                for _, rejected in parts:
-                    outputs.reject(rejected)
-                self._deliver(engine, name, pl.concat([usable for usable, _ in parts]), at)
+            while self._early:
+                self._deliver_early(engine, outputs, *self._early.pop(0))
+            for usable, rejected in new:
+                outputs.reject(rejected)
+                self._deliver(engine, source, usable, arrival)
         return outputs
 
     def tick(self, now: datetime | None = None) -> Outputs:
@@ -104,6 +107,8 @@ class Pipeline:
         engine = self._running()
         before = engine.snapshot()
         with self._changing() as outputs:
+            if engine.shared:  # the last moment is complete now
+                engine.feed({}, {name: clock.moment + 1 for name, clock in engine.shared.items()})
             engine.close()
             engine.restore(before)
         return outputs
@@ -150,10 +155,30 @@ class Pipeline:
             )
         return self._engine
 
+    def _read(
+        self, engine: Engine, source: str, table: pl.DataFrame, arrival: int
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        newest, slots = engine.newest(source), engine.keys.slots
+        return engine.plan.readers[source].read_pushed(
+            table, arrival, lambda key: newest[slots[key]] if key in slots else ALWAYS
+        )
+
+    def _deliver_early(self, engine: Engine, outputs: Outputs, source: str, table: pl.DataFrame, arrival: int) -> None:
+        """Whoever pushed these rows can no longer be told by an exception, so a faulty push is rejected instead."""
+        try:
+            usable, rejected = self._read(engine, source, table, arrival)
+        except HeadwaterError as error:
+            outputs.reject(rejected_frame(table.height, source=source, reason="wrong columns", detail=str(error)))
+        else:
+            outputs.reject(rejected)
+            self._deliver(engine, source, usable, arrival)
+
     def _deliver(self, engine: Engine, source: str, rows: pl.DataFrame, arrival: int) -> None:
-        reading, schema = engine.plan.readers[source].reading, engine.plan.schemas[source]
+        reader, schema = engine.plan.readers[source], engine.plan.schemas[source]
         if not rows.height:
             return
+        if not self._shared or schema.ahead:  # rows that arrive together have no order but that of their stamps
+            rows = rows.sort(reader.order, maintain_order=True)
         if self._shared:
             passed = max(clock.moment for clock in engine.shared.values())
             if not schema.ahead:  # a row cannot arrive before what has already happened
@@ -162,7 +187,7 @@ class Pipeline:
             engine.feed({source: rows}, dict.fromkeys(engine.shared, max(rows["known"][-1] - 1, ALWAYS)))
             return
         rows = rows.with_columns(pl.col("known").clip(upper_bound=arrival))
-        table = Unsorted(rows, schema, length_of(reading.delay), engine.plan.context)
+        table = RowArrays(rows, schema, reader.delay, engine.plan.context)
         engine.arrive(source, table.take(order_by_slot(table.slot)), np.unique(table.slot), arrival)
 
     def _collect(self, streams: dict[str, Parts]) -> None:

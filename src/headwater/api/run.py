@@ -1,7 +1,7 @@
 """Running a flow on files and frames."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,22 +41,13 @@ def run(
 
 
 def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
-    flow, scores = Flow.of(flow), None
+    flow = Flow.of(flow)
     if report:
         check_writable(report)
         if not any(step.type == "forecast" for step in flow.steps.values()):
             raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
     results = backtest(flow, options)
-    options.progress("Writing the results", None)
-    with staged() as stage:
-        write_sinks(results, stage)
-        if report:
-            scorable = [name for name in results.streams if results.schema(name).columns.keys() >= SCORED]
-            if not scorable or not results.count(scorable[-1]):
-                raise HeadwaterError("there are no forecasts to report on. A sink must read the forecast step")
-            scores = score(results, scorable[-1])
-            write_report(stage(report), results, scores)
-    return results, scores
+    return results, write_outputs(results, options, report)
 
 
 def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
@@ -68,11 +59,26 @@ def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
     return options
 
 
-def write_sinks(results: Results, stage: Callable[[Path], Path]) -> None:
+def write_outputs(
+    results: Results, options: Options, report: Path | None, texts: Mapping[Path, str] = {}, credit: str = ""
+) -> Scores | None:
+    """Write the sinks, the report and some more files: all of them, or none."""
+    options.progress("Writing the results", None)
     plan = results.ledger.plan
-    for name, sink in plan.sinks.items():
-        with plan.flow.blame("sink", name):
-            sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
+    with staged() as stage:
+        for name, sink in plan.sinks.items():
+            with plan.flow.blame("sink", name):
+                sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
+        for path, text in texts.items():
+            stage(path).write_text(text, encoding="utf-8")
+        if report is None:
+            return None
+        scorable = [name for name in results.streams if results.schema(name).columns.keys() >= SCORED]
+        if not scorable or not results.count(scorable[-1]):
+            raise HeadwaterError("there are no forecasts to report on. A sink must read the forecast step")
+        scores = score(results, scorable[-1])
+        write_report(stage(report), results, scores, credit)
+        return scores
 
 
 def check(flow: FlowLike, inputs: Mapping[str, Any] | None = None) -> Plan:

@@ -6,7 +6,7 @@ from pydantic import Field
 from headwater.connectors.protocol import Piece, Source
 from headwater.core.settings import Several
 from headwater.formats.files import TableFile
-from headwater.formats.settings import Reading
+from headwater.formats.settings import ReadingSettings
 
 
 class FileSource(Source):
@@ -17,7 +17,7 @@ class FileSource(Source):
     ```
     """
 
-    class Settings(Reading):
+    class Settings(ReadingSettings):
         path: Several[str] = Field(min_length=1)
         """Files or patterns. A pattern's files are read in order of their names."""
 

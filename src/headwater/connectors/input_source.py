@@ -3,7 +3,7 @@ from typing import Any
 from headwater.connectors.protocol import Piece, Source
 from headwater.formats.files import CHUNK_CELLS
 from headwater.formats.frames import as_frame
-from headwater.formats.settings import Reading
+from headwater.formats.settings import ReadingSettings
 
 
 class InputSource(Source):
@@ -14,7 +14,7 @@ class InputSource(Source):
     ```
     """
 
-    Settings = Reading
+    Settings = ReadingSettings
 
     def pieces(self) -> list[Piece]:
         return []

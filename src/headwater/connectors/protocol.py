@@ -11,7 +11,7 @@ import polars as pl
 from headwater.core.context import Context
 from headwater.core.schema import Schema
 from headwater.core.settings import Settings
-from headwater.formats.settings import Reading
+from headwater.formats.settings import ReadingSettings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Piece:
 
 
 class Source(ABC):
-    Settings: ClassVar[type[Reading]]
+    Settings: ClassVar[type[ReadingSettings]]
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings, self.context = settings, context

@@ -11,7 +11,7 @@ from headwater.core.batch import Floats, Ints
 from headwater.core.settings import PositiveLength
 from headwater.core.times import DAY, EPOCH, HOUR, length_of
 from headwater.formats.frames import UTC_TIME
-from headwater.formats.settings import Reading
+from headwater.formats.settings import ReadingSettings
 
 _CHUNK_ROWS = 500_000
 _RUN_EVERY, _RUN_HOURS = 6 * HOUR, 48
@@ -35,7 +35,7 @@ class Simulate(Source):
     ```
     """
 
-    class Settings(Reading):
+    class Settings(ReadingSettings):
         stream: Literal["readings", "weather", "forecasts"] = "readings"
         """Which part of the world to give."""
         devices: int = Field(10, ge=1, le=10_000_000)

@@ -81,7 +81,7 @@ class Calendars:
     def flags(self, times: Ints) -> NDArray[np.uint8]:
         """An array for `flags_of`, indexed [region, ...], that covers these times."""
         if len(times):
-            first, last = to_datetime(int(times.min()) - WEEK), to_datetime(int(times.max()) + WEEK)
+            first, last = to_datetime(int(times.min()) - WEEK), to_datetime(min(int(times.max()), LATEST) + WEEK)
             with self._lock:
                 for year in set(range(first.year, last.year + 1)) - self._years:
                     self._add(year)
@@ -102,4 +102,4 @@ def _place(day: date) -> int:
 
 @hot
 def flags_of(calendar: NDArray[np.uint8], day: int) -> int:
-    return calendar[day - _FIRST_DAY]
+    return calendar[min(day - _FIRST_DAY, len(calendar) - 1)]

@@ -40,6 +40,11 @@ def release(held: Arrays, slots: Ints, counts: Ints, width: int) -> Batch:
     return rows
 
 
+def release_all(held: Arrays, slots: Ints, width: int) -> Batch:
+    unused = np.empty(slots.max(initial=0) + 1, np.int64)
+    return release_known(held, slots, np.full(len(slots), NEVER), width, unused)
+
+
 def release_known(held: Arrays, slots: Ints, until: Ints, width: int, due: Ints) -> Batch:
     """Take the rows that are known by each slot's `until`, and note in `due` when the next will be."""
     counts = np.empty(len(slots), np.int64)

@@ -16,7 +16,7 @@ from numba.core import event
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_IMPORT = re.compile(r"^from (headwater[\w.]*) import (.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^from (headwater[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
 _SOURCE_ROOT = Path(__file__).parents[2]
 
 
@@ -83,8 +83,8 @@ def _digest(file: Path) -> str:
 def _imports(file: Path) -> set[Path]:
     modules = [
         name
-        for package, names in _IMPORT.findall(_source(file))
-        for name in (package, *(f"{package}.{member.strip()}" for member in names.split(",")))
+        for package, wrapped, names in _IMPORT.findall(_source(file))
+        for name in (package, *(f"{package}.{member}" for member in re.findall(r"\w+", wrapped + names)))
     ]
     paths = (_SOURCE_ROOT / f"{module.replace('.', '/')}.py" for module in modules)
     return {path for path in paths if path.is_file()}

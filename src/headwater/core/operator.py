@@ -33,6 +33,8 @@ class Turn(NamedTuple):
     """For each of `slots`, the moment up to which all its rows have been delivered."""
     closing: bool
     """No more rows will come for these slots: hand over all that is held back."""
+    ending: bool = False
+    """They close because the data ends, and not because they are being forgotten."""
 
 
 class Operator(ABC):
@@ -47,7 +49,10 @@ class Operator(ABC):
     """Usually "out" alone. Other steps read any other as `step.name`; "rejected" goes to the run's rejected rows."""
     layout: Layout = {}
     crosses_keys: bool = False
-    """Such a step gets all devices' rows in one call, in order of known, time and key, and returns any order."""
+    """Such a step gets all devices' rows in one call, in order of known, time and key, and returns any order.
+
+    It is called in every pass. Its turn has one `until` for all, and as `slots` those that are being forgotten.
+    """
     patience: int = 0
     """If it crosses keys and devices have their own clocks: how long to wait for the slowest device."""
     fan_out: float = 1.0
@@ -63,6 +68,10 @@ class Operator(ABC):
 
         Several threads may be in here at once, each with other slots. An output without rows may be left out.
         """
+
+    def remarks(self, state: State) -> list[str]:
+        """At the end of a run on files: signs of a mistake that no single row showed."""
+        return []
 
     def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
         """Keep rows of a looked-up stream. It runs alone, before `step`. No later row is known before `present`."""

@@ -72,6 +72,19 @@ def first_after(queue: Floats, field: int, value: float) -> int:
     return low
 
 
+@hot
+def row_with(queue: Floats, field: int, value: float) -> tuple[int, bool]:
+    """The row with a value in the field that the queue is sorted by, and whether it is new and otherwise zero."""
+    place = first_after(queue, field, value)
+    if place > head(queue) and queue[place - 1, field] == value:
+        return place - 1, False
+    insert(queue, place)
+    for other in range(queue.shape[1]):
+        queue[place, other] = 0.0
+    queue[place, field] = value
+    return place, True
+
+
 @part
 def zeros(rows: int, width: int) -> Floats:
     array = np.empty((rows, width))

@@ -2,11 +2,19 @@
 
 import numpy as np
 
-from headwater.core.batch import Batch, Ints
+from headwater.core import queues
+from headwater.core.batch import Batch, Floats, Ints, grouped, joined
+from headwater.core.kernel import part
 from headwater.core.schema import Column, Schema
 
-USED, DUPLICATE, LATE, DIP = 0, 1, 2, 3
-REASONS = {DUPLICATE: "duplicate", LATE: "late", DIP: "counter dip"}
+USED, DUPLICATE, REPLACED, LATE, GLITCH, TOO_FINE = range(6)
+REASONS = {
+    DUPLICATE: "duplicate",
+    REPLACED: "duplicate with other values",
+    LATE: "late",
+    GLITCH: "counter glitch",
+    TOO_FINE: "step too short for the horizon",
+}
 
 WHOLE_ROW = -1
 REASON, COLUMN, VALUES = 0, 1, 2
@@ -18,9 +26,39 @@ def rejected_schema(source: Schema) -> Schema:
     return Schema(columns, keyed=source.keyed, revised=source.revised)
 
 
-def rejected_rows(rows: Batch, verdicts: Ints, columns: Ints | None = None) -> Batch:
+def rejected_rows(rows: Batch, verdicts: Ints) -> Batch:
     """The rows whose verdict is not `USED`."""
     places = verdicts.nonzero()[0]
     rejected = rows.take(places)
-    at_fault = np.full(len(places), WHOLE_ROW) if columns is None else columns[places]
-    return rejected.with_values(np.vstack([verdicts[places], at_fault, rejected.values]))
+    return rejected.with_values(np.vstack([verdicts[places], np.full(len(places), WHOLE_ROW), rejected.values]))
+
+
+_SLOT, _TIME, _KNOWN, _REASON, _COLUMN, _VALUE, _WIDTH = range(7)
+
+
+@part
+def flag(flags: Floats, slot: int, time: int, known: int, reason: int, column: int, value: float) -> Floats:
+    """Add a complaint about one value, which may be an earlier batch's, to a queue for `with_flags`."""
+    flags = queues.with_room(flags, 1, _WIDTH)
+    row = flags[queues.append(flags)]
+    row[_SLOT], row[_TIME], row[_KNOWN], row[_REASON], row[_COLUMN], row[_VALUE] = (
+        slot,
+        time,
+        known,
+        reason,
+        column,
+        value,
+    )
+    return flags
+
+
+def with_flags(rejected: Batch, flags: Floats) -> Batch:
+    """Rejected rows, together with the rows of such a queue."""
+    if not len(flags):
+        return rejected
+    slot, time, known, column = (flags[:, field].astype(np.int64) for field in (_SLOT, _TIME, _KNOWN, _COLUMN))
+    values = np.full((len(rejected.values), len(flags)), np.nan)
+    values[REASON], values[COLUMN] = flags[:, _REASON], column
+    values[VALUES + column, np.arange(len(flags))] = flags[:, _VALUE]
+    both = joined([rejected, Batch(slot, time, known, time, values)])
+    return grouped(both.take(np.argsort(both.known, kind="stable")))

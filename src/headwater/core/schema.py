@@ -36,6 +36,8 @@ class Schema:
     """The usual distance from a row's time to the moment at which it is known."""
     punctual: bool = True
     """Whether no row takes longer than `delay`, so that a timer can tell that an interval is complete."""
+    repeats: bool = False
+    """Whether a device may have several rows of the same time."""
     step: int = 0
     """The distance between a device's rows, if the flow fixes it."""
     actuals: str | None = None
@@ -98,6 +100,10 @@ class Schema:
                 raise SettingError(setting, f'it would add a column "{name}", but that name is taken')
             extended[name] = column
         return replace(self, columns=extended)
+
+    def filled(self, name: str) -> int:
+        """The place of the column's `filled_mark`, or -1 if none of its values is made up."""
+        return self.names.index(filled_mark(name)) if filled_mark(name) in self.columns else -1
 
     def of_step(self, step: str) -> "Schema":
         """The schema as other steps see it."""

@@ -29,6 +29,9 @@ class Entry(Protocol):
     def grown(self, data: Any, capacity: int) -> Any:
         """The data with fresh slots up to `capacity`. It is None at first."""
 
+    def describe(self) -> str:
+        """Its form, to tell whether saved data still fits."""
+
     def clear(self, data: Any, slots: Ints) -> None: ...
 
     def save(self, data: Any, slots: Ints) -> Saved: ...
@@ -50,6 +53,9 @@ class Fixed:
     def grown(self, data: NDArray[Any] | None, capacity: int) -> NDArray[Any]:
         fresh = np.repeat(self._fresh(), capacity - (0 if data is None else len(data)), axis=0)
         return fresh if data is None else np.concatenate([data, fresh], dtype=fresh.dtype)
+
+    def describe(self) -> str:
+        return f"{np.dtype(self.dtype).descr} {list(map(int, self.shape))}"
 
     def clear(self, data: NDArray[Any], slots: Ints) -> None:
         data[slots] = self._fresh()
@@ -88,6 +94,9 @@ class Ragged:
         _extend(data, capacity * self.per_slot)
         return data
 
+    def describe(self) -> str:
+        return f"{self.per_slot} matrices"
+
     def clear(self, data: Arrays, slots: Ints) -> None:
         count = len(slots) * self.per_slot
         _unpack(data, self._places(slots), np.tile([1, 2], (count, 1)), np.zeros(2 * count))
@@ -111,6 +120,9 @@ class Objects:
 
     def grown(self, data: list[Any] | None, capacity: int) -> list[Any]:
         return (data or []) + [None] * (capacity - len(data or []))
+
+    def describe(self) -> str:
+        return "JSON"
 
     def clear(self, data: list[Any], slots: Ints) -> None:
         for slot in slots:

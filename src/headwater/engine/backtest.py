@@ -1,24 +1,24 @@
 """A run on files, from the sources' tables to the results."""
 
 import math
-import time
+import shutil
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
-from headwater.connectors.protocol import Piece
 from headwater.core.errors import HeadwaterError, quoted
+from headwater.core.rejects import REASONS, REPLACED
 from headwater.core.state import from_bytes
-from headwater.core.times import length_of
+from headwater.core.times import ALWAYS
 from headwater.engine.engine import Engine
-from headwater.engine.intake import Intake, find_pieces, sample_layout
+from headwater.engine.intake import find_pieces, sample_layout
 from headwater.engine.ledger import Ledger, stored_layouts, stored_parts
-from headwater.engine.overlap import sort_out
-from headwater.engine.replay import Replay, sort_columns
+from headwater.engine.replay import Replay
 from headwater.engine.results import Results
 from headwater.engine.workers import Workers
 from headwater.flow.flow import Flow
@@ -61,13 +61,13 @@ class _Backtest:
         self.plan = Plan(flow, {name: layouts[name] for name in flow.sources}, context)
         self._check_targets()
         streams = {name: self.plan.with_actuals(name) for name in self._wanted()}
-        workspace = TemporaryDirectory(prefix="headwater-")
-        all_in_memory = len(options.inputs) == len(self.pieces) and not any(
-            p.path for ps in self.pieces.values() for p in ps
-        )
-        place, memory = folder.parts if folder else Path(workspace.name), math.inf if all_in_memory else None
-        self.ledger = Ledger(self.plan, list(streams.values()), about, place, memory)
-        self.results = Results(self.ledger, streams, workspace=workspace)
+        paths = [piece.path for pieces in self.pieces.values() for piece in pieces if piece.path]
+        in_memory = len(options.inputs) == len(self.pieces) and not paths
+        place = folder.parts if folder else Path(mkdtemp(prefix="headwater-"))
+        self.ledger = Ledger(self.plan, list(streams.values()), about, place, math.inf if in_memory else None)
+        if not folder:
+            weakref.finalize(self.ledger, shutil.rmtree, place, ignore_errors=True)
+        self.results = Results(self.ledger, streams)
         workers = Workers(options.threads)
         self.engine = Engine(self.plan, "files", partial(self.ledger.record, workers=workers), workers)
         if not (self.ledger.same_flow or options.relearn):
@@ -78,20 +78,22 @@ class _Backtest:
 
     def run(self) -> Results:
         # 1. Read what is new into the history.
-        clocks = from_bytes(self.saved.arrays["engine"])["clocks"] if self.saved else {}
-        start_over = [self._take_in(name, clocks.get(name)) for name in self.pieces]
-        if not any(account.history for account in self.ledger.accounts.values()):
+        histories = self.ledger.histories
+        for name in histories:
+            self._take_in(name)
+        if not any(history.rows for history in histories.values()):
             names = [piece.name for pieces in self.pieces.values() for piece in pieces if piece.name]
             raise HeadwaterError(f"there are no readings in {quoted(names or self.pieces)}")
         # 2. Go on from the saved state, unless the history now has rows that it should have seen.
-        if self.saved and not (self.options.relearn or any(start_over)):
+        if self.saved and not (self.options.relearn or any(history.catches_up for history in histories.values())):
             self.engine.restore(self.saved.arrays)
         else:
             self.ledger.forget_results()
         self.saved = None
         # 3. Play the rows.
-        replay = Replay(self.engine, {name: account.history for name, account in self.ledger.accounts.items()})
+        replay = Replay(self.engine, {name: history.rows for name, history in histories.items()})
         replay.play(lambda share: self.options.progress("Running", share))
+        self._check_inferred_keys()
         # 4. Save before the flush, so that the next run finds open buckets still open.
         if self.folder:
             self.options.progress("Saving the state", None)
@@ -99,7 +101,10 @@ class _Backtest:
             self.folder.commit(Checkpoint(about, self.engine.snapshot()), stored_parts(about))
         # 5. Flush.
         replay.finish()
-        self._note_unmatched_keys()
+        self.results.notes += self.engine.remarks()
+        self.results.devices = {
+            name: set(self.engine.keys.names[self.engine.newest(name) > ALWAYS]) for name in histories
+        }
         return self.results
 
     def _wanted(self) -> list[str]:
@@ -124,77 +129,39 @@ class _Backtest:
                     check_writable(sink.path)
                     taken[sink.path.resolve()] = f'sink "{name}" writes'
 
-    def _take_in(self, name: str, passed: int | None) -> bool:
-        """Read a source's new tables, and say whether the run must start over to use them."""
-        account, reader, start_over = self.ledger.accounts[name], self.plan.readers[name], False
+    def _take_in(self, name: str) -> None:
+        history = self.ledger.histories[name]
+        passed = from_bytes(self.saved.arrays["engine"])["clocks"].get(name) if self.saved else None
 
         def progress(count: int) -> None:
-            self.options.progress(f"Reading {name}: {account.count + count:,} rows", None)
+            self.options.progress(f"Reading {name}: {count:,} rows", None)
 
         for piece in self.pieces[name]:
-            version, label = piece.version() if self.folder else None, _label(piece)
-            if version and version in account.versions.values():
-                continue
-            resumes = passed is not None and bool(account.history)
-            rows = self.ledger.spool(sort_by=sort_columns(self.plan, name)) if resumes else account.history
-            intake = Intake(rows, self.ledger.spool() if resumes else account.unreadable)
-            intake.read(reader, piece, time.time_ns() // 1000, progress)
-            account.count += intake.count
-            if passed is not None:
-                until = passed - length_of(reader.reading.delay)
-                start_over |= not resumes or self._add_to_history(name, intake, until, label in account.versions)
-            if label:
-                account.versions[label] = version
-        if start_over and not self.options.relearn:
+            history.take_in(piece, piece.version() if self.folder else None, passed, progress)
+        if self.options.relearn:
+            history.adopt_changes()
+            return
+        if history.catches_up:
             self.results.notes.append(
                 f'"{name}" has new rows from before the end of the last run, so the run started over from the history.'
             )
-        return start_over
-
-    def _add_to_history(self, name: str, intake: Intake, until: int, read_before: bool) -> bool:
-        """If the same file was read before and has grown, what it held then is not counted again."""
-        account, history, catches_up, late = (
-            self.ledger.accounts[name],
-            self.ledger.accounts[name].history.scan(),
-            False,
-            0,
-        )
-        for rejected in intake.rejected.frames():
-            if read_before and account.unreadable:
-                same = ["key", "reason", "column", "detail"]
-                new = rejected.lazy().join(account.unreadable.scan(), same, "anti", nulls_equal=True).collect()
-                account.count -= rejected["column"].null_count() - new["column"].null_count()
-                rejected = new
-            account.unreadable.append(rejected)
-        for rows in intake.rows.frames():
-            overlap = sort_out(rows, history, until, self.plan.readers[name])
-            account.history.append(overlap.new)
-            self.ledger.results["rejected"].append(overlap.late)
-            if read_before:
-                account.count -= overlap.repeated.height
-            else:
-                account.unreadable.append(overlap.repeated)
-            catches_up, late = catches_up or overlap.catches_up, late + overlap.late.height
-        if late and not (catches_up or self.options.relearn):
+        if history.new_changes:
             self.results.notes.append(
-                f'{late:,} rows of "{name}" change the past. They are stored; --relearn uses them.'
+                f'{history.new_changes:,} rows of "{name}" change the past. They are stored; --relearn uses them.'
             )
-        return catches_up
 
-    def _note_unmatched_keys(self) -> None:
-        """A keyed stream that shares no key with the devices is silently of no use, and surely a mistake."""
-        for name, step in self.plan.flow.steps.items():
-            for side in getattr(step.settings, "sides", ()):
-                if self.plan.schemas[side.input].keyed and not side.via:
-                    ours, theirs = (
-                        self.engine.keys_of(self.plan.origins[s]) for s in (step.settings.input, side.input)
-                    )
-                    if ours and theirs and not ours & theirs:
-                        self.results.notes.append(
-                            f'Step "{name}" got nothing from "{side.input}", whose keys ({quoted(sorted(theirs), 3)}) '
-                            "are not the devices'. Map them with `via`, or give that source `key: []`."
-                        )
-
-
-def _label(piece: Piece) -> str | None:
-    return str(piece.path.resolve()) if piece.path else "generated" if piece.version() else None
+    def _check_inferred_keys(self) -> None:
+        """Devices that were taken for one overwrite each other's readings."""
+        if not self.ledger.results["rejected"]:
+            return
+        clashes = self.ledger.results["rejected"].scan().filter(reason=REASONS[REPLACED]).group_by("source").len()
+        for name, count in clashes.collect().rows():
+            reader, total = self.plan.readers[name], self.ledger.histories[name].count
+            guessed = reader.reading.key is None and reader.layout.key != ["key"] and not reader.layout.wide
+            if guessed and count > max(100, 0.4 * total):
+                message = (
+                    f"{count:,} of {total:,} rows have the key and time of another row, but other values. If they are "
+                    "of different devices, name the column that tells them apart as `key`, or add one. If later rows "
+                    f"are meant to replace earlier ones, say so by giving `key: {', '.join(reader.layout.key) or '[]'}`"
+                )
+                raise self.plan.flow.located(HeadwaterError(message), "source", name)

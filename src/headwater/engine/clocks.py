@@ -1,13 +1,16 @@
 """How far each source's rows have been delivered: to all devices alike, or to each by its own clock."""
 
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from headwater.core.batch import Batch, Ints, Records
 from headwater.core.kernel import kernel
 from headwater.core.state import Fixed, Layout, State
-from headwater.core.times import ALWAYS, SILENCE
+from headwater.core.times import ALWAYS, NEVER, SILENCE
+
+Timing: TypeAlias = Literal["files", "arrivals", "devices"]
+"""Rows come complete and in order of known; or one by one, saying when they arrived; or by each device's own clock."""
 
 
 class Clock(Protocol):
@@ -26,6 +29,9 @@ class SharedClock:
 
     def __init__(self) -> None:
         self.previous = self.moment = ALWAYS - 1
+
+    def set(self, moment: int) -> None:
+        self.previous = self.moment = moment
 
     def advance(self, moment: int) -> None:
         self.previous, self.moment = self.moment, max(self.moment, moment)
@@ -69,12 +75,25 @@ class DeviceClocks:
         return self.state["clock"]
 
     def together(self, patience: int) -> int:
-        slowest, fastest, first = _extent(self.state["clock"], self.state["heard"])
+        clocks, heard = self.state["clock"], self.state["heard"]
+        if not patience:
+            return int(clocks.max())
+        slowest, front = _extent(clocks)
         # While nothing has got past the very first stamp, more devices may be about to report it.
-        return max(slowest, fastest - patience) - (patience > 0 and fastest <= first)
+        return max(slowest, front - patience) - bool(front <= heard["first"].min(initial=NEVER, where=clocks > ALWAYS))
 
     def present(self) -> int:
-        return _extent(self.state["clock"], self.state["heard"])[0] - self.lateness
+        # Not by the clocks: that of an offline device runs on, but its backlog starts where its stamps ended.
+        return _extent(self.state["heard"]["latest"])[0] - self.lateness
+
+
+def _extent(moments: Ints) -> tuple[int, int]:
+    """The slowest device's moment that is not hopelessly behind, and the fastest but for a few that may be wrong."""
+    moments = np.sort(moments[moments > ALWAYS])
+    if not len(moments):
+        return ALWAYS, ALWAYS
+    front = moments[-1 - max(len(moments) // 10, len(moments) > 2)]
+    return int(moments[moments.searchsorted(front - SILENCE)]), int(front)
 
 
 @kernel
@@ -86,16 +105,3 @@ def _hear(clock: Ints, heard: Records, rows: Batch, now: int, lateness: int) -> 
         if rows.known[row] > device.latest:
             device.latest, device.arrival = rows.known[row], now
             clock[rows.slot[row]] = device.latest - lateness
-
-
-@kernel
-def _extent(clock: Ints, heard: Records) -> tuple[int, int, int]:
-    """The slowest clock that is not hopelessly behind, the fastest, and the first moment heard of."""
-    fastest = ALWAYS
-    for moment in clock:
-        fastest = max(fastest, moment)
-    slowest = first = fastest
-    for slot in range(len(clock)):
-        if clock[slot] > max(ALWAYS, fastest - SILENCE):
-            slowest, first = min(slowest, clock[slot]), min(first, heard[slot].first)
-    return slowest, fastest, first

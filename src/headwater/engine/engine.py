@@ -2,26 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
-from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from headwater.core.batch import Batch, Ints, order_by_slot
-from headwater.core.errors import HeadwaterError
 from headwater.core.state import Saved, as_bytes, from_bytes
 from headwater.core.times import ALWAYS, NEVER, length_of
-from headwater.engine.clocks import DeviceClocks, SharedClock
+from headwater.engine.clocks import DeviceClocks, SharedClock, Timing
 from headwater.engine.gate import Gate
 from headwater.engine.graph import WHOLE, Graph, Node, Parts, Pass
 from headwater.engine.merge import Merged
 from headwater.engine.workers import Workers
 from headwater.flow.plan import Plan, Step
-from headwater.formats.frames import Unsorted
+from headwater.formats.frames import RowArrays
 
-Timing: TypeAlias = Literal["files", "arrivals", "devices"]
-"""Rows come complete and in order of known; or one by one, saying when they arrived; or by each device's own clock."""
-
+CELLS_AT_WORK = 60
+"""Beside its values, a row takes about this many: its stamps, and the copies that steps make on the way."""
 _SMALLEST_PART = 8_000  # rows: below that, a thread costs more than it gains
 
 
@@ -33,6 +30,8 @@ class Engine:
         self.plan, self.keys, self._emit = plan, plan.context.keys, emit
         self._forget_after = length_of(plan.flow.settings.forget_after)
         self._capacity = 0
+        self.largest = 0
+        """The most cells that one stream of a fed batch has taken."""
         self.shared: dict[str, SharedClock] = {}
         self.own: dict[str, DeviceClocks] = {}
         self._gates = {name: self._gate(name, timing) for name in plan.readers}
@@ -45,13 +44,19 @@ class Engine:
 
         Devices are forgotten at fixed moments, so that it does not depend on how rows are cut into batches.
         """
-        frames = dict(frames)
-        delays = {name: length_of(self.plan.readers[name].reading.delay) for name in frames}
-        while (sweep := self._next_sweep(frames.values())) <= min(until.values()):
-            cuts = {name: rows["known"].search_sorted(sweep - delays[name], "right") for name, rows in frames.items()}
-            self._advance({name: rows[: cuts[name]] for name, rows in frames.items()}, dict.fromkeys(until, sweep))
+        frames, readers = dict(frames), self.plan.readers
+        moving = [clock.moment for name, clock in self.shared.items() if until[name] > clock.moment]
+        sweep = min(moving, default=NEVER)
+        while (sweep := self._next_sweep(sweep, frames.values(), until)) <= max(until.values()):
+            cuts = {
+                name: rows["known"].search_sorted(sweep - readers[name].delay, "right") for name, rows in frames.items()
+            }
+            self._advance(
+                {name: rows[: cuts[name]] for name, rows in frames.items()},
+                {name: min(sweep, moment) for name, moment in until.items()},
+            )
             frames = {name: rows[cuts[name] :] for name, rows in frames.items()}
-            self._forget(self._last_active(), sweep)
+            self._forget(self._last_active(sweep, until), sweep)
         self._advance(frames, until)
 
     def arrive(self, source: str, rows: Batch, slots: Ints, now: int) -> None:
@@ -59,12 +64,12 @@ class Engine:
         if len(self.keys.names) != self._capacity:
             self._grow()
         self.own[source].hear(rows, now)
-        self._emit(self.graph.run({self._gates[source].reads[0]: [rows]}, Pass(WHOLE, slots)))
+        self._emit(self.graph.run({self._gates[source].reads[0]: [rows]}, Pass(WHOLE, source, slots)))
 
     def tick(self, now: int) -> None:
-        """Let time pass without rows."""
+        """Let time pass without rows. A shared clock stops just short of now, since rows may yet arrive at it."""
         if self.shared:
-            return self.feed({}, dict.fromkeys(self.shared, now))
+            return self.feed({}, dict.fromkeys(self.shared, now - 1))
         for clocks in self.own.values():
             clocks.tick(now)
         self._emit(self.graph.run({}, Pass()))
@@ -75,49 +80,42 @@ class Engine:
         """Hand over all that is held back. To go on afterwards, restore a snapshot from before."""
         self._emit(self.graph.run({}, Pass(closing=self.keys.in_use(), ending=True)))
 
+    def remarks(self) -> list[str]:
+        return [remark for node in self.graph.nodes for remark in node.operator.remarks(node.state)]
+
     def snapshot(self, keys: Iterable[str] | None = None) -> Saved:
         """The state of some keys, or of all. It names no slots, so any engine of the same plan can restore it."""
         slots = self.keys.in_use() if keys is None else np.array([self.keys.slots[key] for key in keys], np.int64)
-        clocks = {name: clock.moment for name, clock in self.shared.items()}
-        texts = list(self.plan.context.texts.by_code.values())
-        saved = {"engine": as_bytes({"keys": self.keys.names[slots].tolist(), "clocks": clocks, "texts": texts})}
-        for node in self.graph.nodes:
-            for name, entry in node.layout.items():
-                try:
-                    parts = entry.save(node.state[name], slots)
-                except HeadwaterError as error:
-                    raise self.graph.blamed(error, node) from error
-                saved |= {f"{node.name}/{name}/{part}": array for part, array in parts.items()}
-        return saved
+        about = {
+            "keys": self.keys.names[slots].tolist(),
+            "clocks": {name: clock.moment for name, clock in self.shared.items()},
+            "texts": list(self.plan.context.texts.by_code.values()),
+        }
+        return {"engine": as_bytes(about), **self.graph.save(slots)}
 
     def restore(self, saved: Saved) -> None:
         about = from_bytes(saved["engine"])
         slots = self.keys.slots_of(about["keys"])
         self._grow()
+        self.graph.load(slots, saved)
         for name, moment in about["clocks"].items():
-            self.shared[name].advance(moment)
+            self.shared[name].set(moment)
         for text in about["texts"]:
             self.plan.context.texts.code(text)
-        for node in self.graph.nodes:
-            for name, entry in node.layout.items():
-                prefix = f"{node.name}/{name}/"
-                parts = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
-                entry.load(node.state[name], slots, parts)
 
-    def keys_of(self, source: str) -> set[str]:
-        return set(self.keys.names[self._gates[source].state["active"] > ALWAYS])
+    def newest(self, source: str) -> Ints:
+        """By slot, the time of the last row that a source has passed on, or `ALWAYS`."""
+        return self._gates[source].state["passed"]["time"]
 
     def drop(self, slots: Ints) -> None:
         """Free some slots, as after their keys have moved to another engine."""
-        for node in self.graph.nodes:
-            for name, entry in node.layout.items():
-                entry.clear(node.state[name], slots)
+        self.graph.clear(slots)
         self.keys.release(slots)
 
     def _advance(self, frames: Mapping[str, pl.DataFrame], until: Mapping[str, int]) -> None:
         plan = self.plan
         tables = {
-            name: Unsorted(rows, plan.schemas[name], length_of(plan.readers[name].reading.delay), plan.context)
+            name: RowArrays(rows, plan.schemas[name], plan.readers[name].delay, plan.context)
             for name, rows in frames.items()
             if rows.height
         }
@@ -132,6 +130,8 @@ class Engine:
         for name, moment in until.items():
             self.shared[name].advance(moment)
         self._emit(self.graph.run(streams, Pass(bounds)))
+        for batches in streams.values():
+            self.largest = max(self.largest, sum(rows.values.size + rows.size * CELLS_AT_WORK for rows in batches))
 
     def _bounds(self, tables: list[tuple[Ints, Ints]]) -> list[int]:
         """Ranges of slots that share out the largest table's rows."""
@@ -139,17 +139,20 @@ class Engine:
         count = min(self.graph.workers.count, len(slots) // _SMALLEST_PART)
         return sorted({*WHOLE, *(int(slots[order[len(slots) * part // count]]) for part in range(1, count))})
 
-    def _next_sweep(self, coming: Iterable[pl.DataFrame]) -> int:
+    def _next_sweep(self, passed: int, coming: Iterable[pl.DataFrame], until: Mapping[str, int]) -> int:
         """The first of the fixed moments at which some device can have been silent for long enough."""
-        active, period = self._last_active(), max(1, self._forget_after // 2)
+        active, period = self._last_active(passed + 1, until), max(1, self._forget_after // 2)
         oldest = [int(active[active > ALWAYS].min(initial=NEVER))]
         for rows in (rows for rows in coming if rows.height):
             oldest.append(rows["known"][0] if rows["known"][0] > ALWAYS else rows["time"].min())  # type: ignore[arg-type]
-        passed = min(clock.moment for clock in self.shared.values())
         return (max(min(oldest) + self._forget_after - 1, passed) // period + 1) * period
 
-    def _last_active(self) -> Ints:
-        return np.max([gate.state["active"] for gate in self._gates.values()], axis=0)
+    def _last_active(self, moment: int, until: Mapping[str, int]) -> Ints:
+        """By slot. A source whose clock stops before the moment keeps its devices."""
+        actives = {name: gate.state["active"] for name, gate in self._gates.items()}
+        return np.max(
+            [a if until[name] >= moment else np.where(a > ALWAYS, NEVER, a) for name, a in actives.items()], axis=0
+        )
 
     def _forget(self, last_active: Ints, now: int) -> None:
         silent = np.flatnonzero((last_active > ALWAYS) & (last_active <= now - self._forget_after))
@@ -160,14 +163,14 @@ class Engine:
     def _grow(self) -> None:
         if self._capacity != self.keys.capacity:
             self._capacity = self.keys.capacity
-            for node in self.graph.nodes:
-                for name, entry in node.layout.items():
-                    node.state[name] = entry.grown(node.state[name], self._capacity)
+            self.graph.grow(self._capacity)
 
     def _gate(self, source: str, timing: Timing) -> Node:
         reading, schema = self.plan.readers[source].reading, self.plan.schemas[source]
         lateness = length_of(reading.lateness)
-        gate = Gate(schema, timing == "files" and not reading.arrived, lateness, waits=timing != "devices")
+        # A plan that is only looked up may be revised at will.
+        ordered = not schema.revised and (not schema.ahead or any(source in step.reads for step in self.plan.steps))
+        gate = Gate(schema, timing, lateness, ordered)
         layout = {**gate.layout, **(DeviceClocks.layout if timing == "devices" else {})}
         node = Node(Step(source, gate, [f"{source} as read"], []), gate, [schema.width], source, layout)
         if timing == "devices":

@@ -15,7 +15,7 @@ import numpy as np
 from headwater.core.batch import NO_INTS, Batch, Ints, empty_batch, grouped, joined
 from headwater.core.errors import HeadwaterError
 from headwater.core.operator import Operator, Turn
-from headwater.core.state import Layout, State
+from headwater.core.state import Entry, Layout, Saved, State, as_bytes, from_bytes
 from headwater.core.times import NEVER
 from headwater.engine.clocks import Clock
 from headwater.engine.workers import Workers
@@ -43,8 +43,9 @@ class Node:
 
 class Pass(NamedTuple):
     bounds: Sequence[int] = WHOLE
+    source: str | None = None
     touched: Ints | None = None
-    """The only slots whose own clocks have moved, if that is known."""
+    """If rows were pushed to a source: their slots, whose own clocks are the only ones that have moved."""
     closing: Ints | None = None
     """The slots that get no more rows."""
     ending: bool = False
@@ -58,16 +59,47 @@ class Graph:
     def blamed(self, error: HeadwaterError, node: Node) -> HeadwaterError:
         return self.flow.located(error, "source" if node.name in self.flow.sources else "step", node.name)
 
+    def grow(self, capacity: int) -> None:
+        for node, name, entry in self._entries():
+            node.state[name] = entry.grown(node.state[name], capacity)
+
+    def clear(self, slots: Ints) -> None:
+        for node, name, entry in self._entries():
+            entry.clear(node.state[name], slots)
+
+    def save(self, slots: Ints) -> Saved:
+        saved = {"layouts": as_bytes(self._layouts())}
+        for node, name, entry in self._entries():
+            try:
+                arrays = entry.save(node.state[name], slots)
+            except HeadwaterError as error:
+                raise self.blamed(error, node) from error
+            saved |= {f"{node.name}/{name}/{label}": array for label, array in arrays.items()}
+        return saved
+
+    def load(self, slots: Ints, saved: Saved) -> None:
+        if from_bytes(saved["layouts"]) != self._layouts():
+            raise HeadwaterError("the saved state does not fit this version's steps. Learn again with --relearn")
+        for node, name, entry in self._entries():
+            prefix = f"{node.name}/{name}/"
+            arrays = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
+            entry.load(node.state[name], slots, arrays)
+
+    def _entries(self) -> list[tuple[Node, str, Entry]]:
+        return [(node, name, entry) for node in self.nodes for name, entry in node.layout.items()]
+
+    def _layouts(self) -> dict[str, str]:
+        return {f"{node.name}/{name}": entry.describe() for node, name, entry in self._entries()}
+
     def run(self, streams: dict[str, Parts], this: Pass) -> dict[str, Parts]:
         """Add every step's outputs to `streams`. A stream without rows is left out."""
         crossed: dict[str, int] = {}  # downstream of a step that crosses keys, all slots share its moment
         for node in self.nodes:
-            clock, touched = self.clocks[node.origin], this.touched
+            clock = self.clocks[node.origin]
             try:
                 for name in node.looks_up:
                     if name in streams:
                         node.operator.receive(node.state, name, joined(streams[name]), clock.present())
-                        touched = None
                 inputs = [streams.get(name) for name in node.reads]
                 shared = crossed.get(node.reads[0])
                 if node.operator.crosses_keys:
@@ -75,6 +107,7 @@ class Graph:
                     results = self._step_across(node, inputs, shared, this)
                 elif node.timed or any(inputs):
                     until = clock.until() if shared is None else shared
+                    touched = this.touched if node.origin == this.source else None
                     step = partial(self._step_part, node, inputs, until, touched, this)
                     results = self.workers.map(step, range(len(this.bounds) - 1))
                 else:
@@ -98,9 +131,7 @@ class Graph:
         if not node.timed:
             return node.operator.step(node.state, batches, _NO_TURN)
         if touched is not None and not isinstance(until, int):
-            slots = touched
-            if any(len(rows.slot) and (rows.slot[0] != slots[0] or rows.slot[-1] != slots[0]) for rows in batches):
-                slots = np.unique(np.concatenate([slots, *(rows.slot for rows in batches)]))
+            slots = touched  # no other slot has rows, and no other clock has moved
         else:
             low, high = this.bounds[part], this.bounds[part + 1]
             visit = node.state["due"][low:high] <= (until if isinstance(until, int) else until[low:high])
@@ -108,25 +139,26 @@ class Graph:
                 visit[rows.slot - low] = True
             slots = visit.nonzero()[0] + low
         if this.closing is not None:
-            return self._close_part(node, batches, until, slots, this.closing)
-        return node.operator.step(node.state, batches, _turn(slots, until, False)) if len(slots) else {}
+            return self._close_part(node, batches, until, slots, this.closing, this.ending)
+        return node.operator.step(node.state, batches, _turn(slots, until)) if len(slots) else {}
 
     def _close_part(
-        self, node: Node, batches: list[Batch], until: int | Ints, slots: Ints, closing: Ints
+        self, node: Node, batches: list[Batch], until: int | Ints, slots: Ints, closing: Ints, ending: bool
     ) -> dict[str, Batch]:
         """Closing a few devices can wake others, such as their group. Those get an ordinary step."""
         ours = [np.isin(rows.slot, closing) for rows in batches]
         closed = [rows.where(mask) for rows, mask in zip(batches, ours, strict=True)]
-        results = node.operator.step(node.state, closed, _turn(closing, until, True))
+        results = node.operator.step(node.state, closed, _turn(closing, until)._replace(closing=True, ending=ending))
         if len(others := np.setdiff1d(slots, closing)):
             going_on = [rows.where(~mask) for rows, mask in zip(batches, ours, strict=True)]
-            for output, rows in node.operator.step(node.state, going_on, _turn(others, until, False)).items():
+            for output, rows in node.operator.step(node.state, going_on, _turn(others, until)).items():
                 results[output] = grouped(joined([results[output], rows])) if output in results else rows
         return results
 
     def _step_across(self, node: Node, inputs: list[Parts | None], until: int, this: Pass) -> list[dict[str, Batch]]:
         batches = [joined(parts) if parts else nothing for parts, nothing in zip(inputs, node.nothing, strict=True)]
-        results = node.operator.step(node.state, batches, Turn(NO_INTS, np.array([until]), this.ending))
+        leaving = NO_INTS if this.closing is None or this.ending else this.closing
+        results = node.operator.step(node.state, batches, Turn(leaving, np.array([until]), this.ending, this.ending))
         if len(this.bounds) == 2:
             return [results]
         return [
@@ -135,5 +167,5 @@ class Graph:
         ]
 
 
-def _turn(slots: Ints, until: int | Ints, closing: bool) -> Turn:
-    return Turn(slots, np.full(len(slots), until) if isinstance(until, int) else until[slots], closing)
+def _turn(slots: Ints, until: int | Ints) -> Turn:
+    return Turn(slots, np.full(len(slots), until) if isinstance(until, int) else until[slots], False)

@@ -1,8 +1,8 @@
 """Reads the sources' tables into spools of rows."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
@@ -15,10 +15,10 @@ from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.flow.flow import Flow
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, infer_layout
 from headwater.formats.rows import RowReader
-from headwater.formats.settings import Reading
-from headwater.store.spool import Spool
+from headwater.formats.settings import ReadingSettings
 
 _MOST_SAMPLED = 200  # tables of one source
+_FEW = 10  # rows
 
 
 def find_pieces(flow: Flow, inputs: Mapping[str, Any], context: Context) -> dict[str, list[Piece]]:
@@ -44,10 +44,13 @@ def given_paths(given: Any) -> list[str] | None:
 
 def given_pieces(given: Any) -> list[Piece]:
     paths = given_paths(given)
-    return [frame_piece(given)] if paths is None else [file_piece(path) for path in Context().files(paths)]
+    if paths is not None:
+        return [file_piece(path) for path in Context().files(paths)]
+    several = isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping)
+    return [frame_piece(table) for table in (given if several else [given])]
 
 
-def sample_layout(pieces: list[Piece], reading: Reading) -> TableLayout:
+def sample_layout(pieces: list[Piece], reading: ReadingSettings) -> TableLayout:
     sampled = pieces if len(pieces) <= _MOST_SAMPLED else [*pieces[: _MOST_SAMPLED - 1], pieces[-1]]
     heads = [piece.head(max(200, SAMPLE_ROWS // len(sampled))) for piece in sampled]
     try:
@@ -64,35 +67,29 @@ def sample_layout(pieces: list[Piece], reading: Reading) -> TableLayout:
         raise SettingError(error.setting, f"{pieces[0].name}: {error}" if pieces[0].name else str(error)) from None
 
 
-@dataclass
-class Intake:
-    """What one source gave in one run."""
+def checked_rows(reader: RowReader, piece: Piece) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """A table's usable and rejected rows. If most are unusable, that is a misunderstanding, and it is refused."""
+    used = unusable = with_commas = 0
+    example = None
+    for rows, rejected in reader.read(piece.chunks(), time.time_ns() // 1000, piece.name, piece.first_line):
+        yield rows, rejected
+        used += rows.height
+        if rejected.height:
+            whole = rejected.filter(pl.col("column").is_null(), pl.col("reason") != "out of range")
+            unusable, example = unusable + whole.height, example or (whole.height and whole.row(0, named=True))
+            commas = rejected.filter(pl.col("detail").str.contains(r"=[+-]?\d[\d.]*,\d"), reason="unreadable value")
+            if (with_commas := with_commas + commas.height) > _FEW:
+                raise _misread(
+                    reader, piece, commas.row(0, named=True), "Save numbers with a decimal point and no thousands mark"
+                )
+    if example and unusable > used and (unusable > _FEW or not used):
+        cure = _CURES.get(example["reason"], "Check the file")
+        raise _misread(reader, piece, example, f"{unusable:,} of {used + unusable:,} rows are unusable. {cure}")
 
-    rows: Spool
-    rejected: Spool
-    count: int = 0
 
-    def read(self, reader: RowReader, piece: Piece, now: int, progress: Callable[[int], None]) -> None:
-        """Refuses a table of which most rows are unusable: that is a misunderstanding, not noise."""
-        used, unusable, example = 0, 0, None
-        for rows, rejected in reader.read(piece.chunks(), now, piece.name, piece.first_line):
-            self.rows.append(rows)
-            self.rejected.append(rejected)
-            whole = (
-                rejected.filter(pl.col("column").is_null(), pl.col("reason") != "out of range")
-                if rejected.height
-                else rejected
-            )
-            used, unusable = used + rows.height, unusable + whole.height
-            self.count += rows.height + rejected["column"].null_count()
-            example = example or (whole.row(0, named=True) if whole.height else None)
-            progress(self.count)
-        if example and unusable > used and (unusable > 10 or not used):
-            place = f"{piece.name}:{example['line']}" if piece.name else f'row {example["line"]} of "{reader.source}"'
-            raise HeadwaterError(
-                f"{place}: {example['reason']} ({example['detail']}). {unusable:,} of {used + unusable:,} rows are "
-                f"unusable. {_CURES.get(example['reason'], '')}".strip()
-            )
+def _misread(reader: RowReader, piece: Piece, row: dict[str, Any], advice: str) -> HeadwaterError:
+    place = f"{piece.name}:{row['line']}" if piece.name else f'row {row["line"]} of "{reader.source}"'
+    return HeadwaterError(f"{place}: {row['reason']} ({row['detail']}). {advice}")
 
 
 _CURES = {

@@ -8,6 +8,7 @@ from headwater.core import held
 from headwater.core.batch import Batch, Ints, grouped
 from headwater.core.keys import Keys
 from headwater.core.operator import Operator, Turn
+from headwater.core.queues import Arrays
 from headwater.core.state import TIMER, Entry, Ragged, State
 from headwater.core.times import NEVER
 
@@ -25,6 +26,9 @@ class Merged(Operator):
             layout |= {f"ahead {place}": Ragged(), f"ahead {place} due": TIMER}
         self.layout = layout
 
+    def remarks(self, state: State) -> list[str]:
+        return self.inner.remarks(state)
+
     def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
         self.inner.receive(state, stream, rows, present)
 
@@ -32,16 +36,17 @@ class Merged(Operator):
         if self.patience:
             until = NEVER - 1 if turn.closing else int(turn.until[0])
             inputs = [
-                _in_time(state[f"ahead {i}"], state[f"ahead {i} due"], rows, until) for i, rows in enumerate(inputs)
+                _in_time(state[f"ahead {i}"], state[f"ahead {i} due"], rows, until, turn.slots)
+                for i, rows in enumerate(inputs)
             ]
         ranks = self.keys.ranks()
         inputs = [rows.take(np.lexsort((ranks[rows.slot], rows.time, rows.known))) for rows in inputs]
         return {name: grouped(rows) for name, rows in self.inner.step(state, inputs, turn).items()}
 
 
-def _in_time(ahead: list[np.ndarray], due: Ints, rows: Batch, until: int) -> Batch:
+def _in_time(ahead: Arrays, due: Ints, rows: Batch, until: int, leaving: Ints) -> Batch:
     if due.min() == NEVER and rows.known.max(initial=until) <= until:
         return rows
     held.hold(ahead, rows)
-    slots = np.union1d(rows.slot, np.flatnonzero(due <= until))
-    return held.release_known(ahead, slots, np.full(len(slots), until), len(rows.values), due)
+    slots = np.unique(np.concatenate([rows.slot, leaving, np.flatnonzero(due <= until)]))
+    return held.release_known(ahead, slots, np.where(np.isin(slots, leaving), NEVER, until), len(rows.values), due)

@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 
 from headwater.core.batch import Ints
-from headwater.core.times import ALWAYS, DAY, length_of
-from headwater.engine.engine import Engine
-from headwater.flow.plan import Plan
+from headwater.core.times import ALWAYS, DAY
+from headwater.engine.engine import CELLS_AT_WORK, Engine
 from headwater.store.spool import Spool
 
 BLOCK_CELLS = 16_000_000
@@ -17,26 +16,23 @@ BLOCK_CELLS = 16_000_000
 BATCH_CELLS = 50_000_000
 """About how many values the widest step gives for one batch."""
 
-_CELLS_AT_WORK = 60  # per row: its stamps, and the copies that steps make on the way
 _SAMPLE_EVERY = 256
+_STRIDE = 16
 _FRESH_FORECAST = 2 * DAY
-
-
-def sort_columns(plan: Plan, source: str) -> list[str]:
-    schema = plan.schemas[source]
-    return ["known"] if schema.punctual and not schema.revised else ["known", "issued", "time"]
 
 
 class Replay:
     def __init__(self, engine: Engine, history: Mapping[str, Spool]) -> None:
         self.engine, self.plan = engine, engine.plan
-        self.delays = {name: length_of(reader.reading.delay) for name, reader in self.plan.readers.items()}
+        self.delays = {name: reader.delay for name, reader in self.plan.readers.items()}
         self.rows = {name: spool.scan() for name, spool in history.items() if spool}
         self.latest = {
             name: rows.select(pl.col("known").max()).collect().item() + self.delays[name]
             for name, rows in self.rows.items()
         }
         self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
+        self._most_rows = self._expected_rows()
+        self._batch_rows = max(1, self._most_rows // 200)
 
     def play(self, progress: Callable[[float], None]) -> None:
         """Feed every row that the engine's clocks have not passed. Each source's clock stops where its data ends."""
@@ -48,7 +44,9 @@ class Replay:
         for low, high in pairwise([ALWAYS - 1, *_cuts(moments, block_rows // _SAMPLE_EVERY, last)]):
             block = {name: self._sorted(name, max(low, begun[name]), high) for name in self.rows}
             for frames, until in self._batches(block, high):
+                self.engine.largest = 0
                 self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
+                self._resize(sum(rows.height for rows in frames.values()), self.engine.largest)
                 progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
 
     def finish(self) -> None:
@@ -78,26 +76,32 @@ class Replay:
         return self._between(source, low, high).select(pl.col("known") + self.delays[source])
 
     def _sorted(self, source: str, low: int, high: int) -> pl.DataFrame:
-        rows, order = self._between(source, low, high).collect(), sort_columns(self.plan, source)
+        rows, order = self._between(source, low, high).collect(), self.plan.readers[source].order
         return rows if order == ["known"] and rows["known"].is_sorted() else rows.sort(order, maintain_order=True)
 
     def _batches(self, block: dict[str, pl.DataFrame], last: int) -> Iterator[tuple[dict[str, pl.DataFrame], int]]:
-        size = self._batch_rows()
-        stride = max(1, size // 64)
-        moments = [rows["known"].gather_every(stride).to_numpy() + self.delays[name] for name, rows in block.items()]
-        for until in _cuts(np.sort(np.concatenate(moments)), size // stride, last):
+        moments = [rows["known"].gather_every(_STRIDE).to_numpy() + self.delays[name] for name, rows in block.items()]
+        sample, place = np.append(np.sort(np.concatenate(moments)), last), 0
+        while place < len(sample):
+            until = int(sample[min(place + self._batch_rows // _STRIDE, len(sample) - 1)])
+            place = int(sample.searchsorted(until, "right"))
             cuts = {
                 name: rows["known"].search_sorted(until - self.delays[name], "right") for name, rows in block.items()
             }
             yield {name: rows[: cuts[name]] for name, rows in block.items()}, until
             block = {name: rows[cuts[name] :] for name, rows in block.items()}
 
-    def _batch_rows(self) -> int:
+    def _resize(self, fed: int, cells: int) -> None:
+        """How much a row swells often shows only in the data, so batches start small and grow while that is safe."""
+        affordable = fed * BATCH_CELLS // max(cells, 1) if fed else self._batch_rows
+        self._batch_rows = max(1, min(self._most_rows, 6 * self._batch_rows, affordable))
+
+    def _expected_rows(self) -> int:
         growth = dict.fromkeys(self.delays, 1.0)
         for step in self.plan.steps:
             for output in step.operator.outputs:
                 growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
-        widest = max(growth[stream] * (schema.width + _CELLS_AT_WORK) for stream, schema in self.plan.schemas.items())
+        widest = max(growth[stream] * (schema.width + CELLS_AT_WORK) for stream, schema in self.plan.schemas.items())
         return max(1, int(BATCH_CELLS / widest))
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from headwater.core.batch import empty_batch
+from headwater.core.errors import suggest
 from headwater.core.schema import Schema
 from headwater.engine.ledger import Ledger
 from headwater.formats.frames import to_frame, without_hidden
@@ -23,8 +23,8 @@ class Results(Mapping[str, pl.DataFrame]):
     """For each name, the stream that has its rows."""
     notes: list[str] = field(default_factory=list)
     """What a user should know about the run."""
-    workspace: Any = None
-    """The temporary folder, which lives as long as this."""
+    devices: dict[str, set[str]] = field(default_factory=dict)
+    """By source, the keys that are not forgotten."""
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         return self.scan(name).collect(engine="in-memory")
@@ -44,7 +44,8 @@ class Results(Mapping[str, pl.DataFrame]):
     def scan(self, name: str) -> pl.LazyFrame:
         """The same rows as `results[name]`, without loading them."""
         if name == "rejected":
-            spools = [*(account.unreadable for account in self.ledger.accounts.values()), self.ledger.results[name]]
+            spools = [spool for h in self.ledger.histories.values() for spool in (h.unusable, h.changes_rejected)]
+            spools.append(self.ledger.results[name])
             return pl.concat([spool.scan(rejected_frame(0)) for spool in spools])
         schema = self.schema(name)
         context = self.ledger.plan.context
@@ -59,9 +60,11 @@ class Results(Mapping[str, pl.DataFrame]):
         return self.ledger.results[self.streams[name]].frames()
 
     def schema(self, name: str) -> Schema:
+        if name not in self.streams:
+            raise KeyError(f'there are no results of "{name}". {suggest(name, self)}')
         return self.ledger.plan.schemas[self.streams[name]]
 
     @cached_property
     def rows_read(self) -> dict[str, int]:
         """By source. Each of them was either used, or is among the rejected rows with no `column`."""
-        return {name: account.count for name, account in self.ledger.accounts.items()}
+        return {name: history.count for name, history in self.ledger.histories.items()}

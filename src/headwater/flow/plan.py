@@ -17,8 +17,6 @@ from headwater.formats.layout import TableLayout
 from headwater.formats.rows import RowReader
 from headwater.operators.learn.actuals import JoinActuals
 
-_STORED_WITH_ROWS = {"stamp", "known_ahead", "arrived", "timezone", "layout"}
-
 
 @dataclass(frozen=True)
 class Step:
@@ -69,11 +67,6 @@ class Plan:
             {name: (repr(self.schemas[name]), reader.reading.lateness) for name, reader in self.readers.items()},
             {name: (step.type, step.settings.model_dump()) for name, step in flow.steps.items()},
         )
-
-    def reading_fingerprint(self, source: str) -> str:
-        """Changes with anything that changes the meaning of a source's stored rows."""
-        reading = self.readers[source].reading
-        return _digest(reading.model_dump(include=_STORED_WITH_ROWS), reading.interval, self.context.timezone)
 
     def _schema(self, stream: str, setting: str) -> Schema | None:
         if stream not in self.schemas and stream.partition(".")[0] in self.schemas:

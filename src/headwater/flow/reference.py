@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from headwater.flow import registry
 from headwater.flow.flow import FlowSettings
 from headwater.flow.validation import nested_models
-from headwater.formats.settings import Reading
+from headwater.formats.settings import ReadingSettings
 
 
 def reference() -> str:
@@ -25,12 +25,12 @@ def _sections() -> Iterator[str]:
     yield "## The flow"
     yield from _tables(FlowSettings)
     yield "## Every source"
-    yield from _tables(Reading)
+    yield from _tables(ReadingSettings)
     for role in registry.ROLES:
         for name in registry.type_names(role):
             code = registry.find(role, name)
             yield f"## `{name}` {role}\n\n{inspect.getdoc(code)}"
-            yield from _tables(code.Settings, Reading.model_fields if role == "source" else ())
+            yield from _tables(code.Settings, ReadingSettings.model_fields if role == "source" else ())
 
 
 def _tables(model: type[BaseModel], shared: Collection[str] = ()) -> Iterator[str]:

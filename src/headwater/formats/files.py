@@ -1,6 +1,7 @@
 """Parquet and CSV files as chunks of raw columns."""
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from headwater.core.errors import HeadwaterError, quoted
 
 CHUNK_CELLS = 3_000_000
 MOST_COLUMNS = 100_000
+_STAMP = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}($|[T ]\d)")
 _LONGEST_HEADER = 8 * 2**20
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip or Excel file",
@@ -60,12 +62,16 @@ class TableFile:
         if self.path.suffix.lower() == ".parquet":
             raise HeadwaterError(f"{self.path}: this is not a Parquet file, although it is named like one")
         header = start.decode("utf-8-sig").splitlines()[0] if start.strip() else ""
-        separator = max(",;\t|", key=lambda candidate: len(next(csv.reader([header], delimiter=candidate), [])))
+        separator = self._separator = max(",;\t|", key=lambda mark: len(next(csv.reader([header], delimiter=mark), [])))
         names = [name.strip() for name in next(csv.reader([header], delimiter=separator), [])]
         if len([name for name in names if name]) < 2:
             raise HeadwaterError(
                 f'{self.path}:1: expected a header with the names of two or more columns, but found "{header[:80]}". '
                 "Remove any lines above the header, and separate columns with commas"
+            )
+        if any(map(_STAMP.match, names)):
+            raise HeadwaterError(
+                f'{self.path}:1: expected a header, but found "{header[:80]}". Add a line that names the columns'
             )
         if repeated := sorted({name for name, count in pl.Series(names).value_counts().rows() if name and count > 1}):
             raise HeadwaterError(f"{self.path}:1: the header has {quoted(repeated)} more than once. Rename them")
@@ -89,9 +95,7 @@ class TableFile:
 
     def _overlong_line(self) -> str:
         with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            separator = max(",;\t|", key=file.readline().count)
-            file.seek(0)
-            lines = csv.reader(file, delimiter=separator)
+            lines = csv.reader(file, delimiter=self._separator)
             width = len(next(lines))
             return next((f"line {lines.line_num}" for cells in lines if len(cells) > width), "a line")
 

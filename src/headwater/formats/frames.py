@@ -65,7 +65,7 @@ def _from_pandas(table: Any) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-class Unsorted:
+class RowArrays:
     """Rows from `RowReader` as arrays, with slots for their keys."""
 
     def __init__(self, rows: pl.DataFrame, schema: Schema, delay: int, context: Context) -> None:

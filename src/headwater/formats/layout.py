@@ -2,24 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from headwater.core.errors import SettingError, quoted, suggest
 from headwater.core.schema import RESERVED, Column, Schema, ValueType
 from headwater.core.times import DAY, describe_length, length_of
-from headwater.formats.settings import ColumnSettings, Reading
+from headwater.formats.settings import ColumnSettings, ReadingSettings
 from headwater.formats.stamps import parse_stamps
 from headwater.formats.values import as_key, infer_type
 
 SAMPLE_ROWS = 20_000
 
 _TIME_NAME = re.compile(r"time|date|stamp|^ts$|valid", re.IGNORECASE)
-_ISSUE_NAME = re.compile(r"issue|^run|init|reference|created|published", re.IGNORECASE)
+_ISSUE_NAME = re.compile(r"issue|^run|init|reference|created|published|model|origin|analysis", re.IGNORECASE)
 _STATUS_NAME = re.compile(r"status|state|quality|flag|mode|note|comment|remark|condition|summary|label", re.IGNORECASE)
 _THINGS = "device|meter|sensor|station|site|building|household|asset|machine|customer|entity|node|unit|farm|plant"
-_KEY_NAME = re.compile(rf"^(id|({_THINGS})([ _-]?(id|no|nr|number|name|key))?)$|[ _-]id$", re.IGNORECASE)
+_METER_NUMBERS = "mpan|mprn|ean|pod|cups|nmi|serial|account"
+_KEY_NAME = re.compile(
+    rf"^(id|({_THINGS}|{_METER_NUMBERS})([ _-]?(id|no|nr|number|name|key))?)$|[ _-]id$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -30,35 +33,41 @@ class TableLayout:
     interval: str | None
     types: dict[str, ValueType]
     """The columns of values. A wide table has one."""
-    decimal_comma: bool
+    decimal_comma: bool = False
+    wide: bool = False
+    ignore: list[str] = field(default_factory=list)
 
-    def schema(self, reading: Reading) -> Schema:
+    def schema(self, reading: ReadingSettings) -> Schema:
         def column(name: str, type_: ValueType) -> Column:
             usual = "gauge" if type_ in ("number", "integer") else "state"
             return Column(reading.columns.get(name, ColumnSettings()).kind or usual, type_)  # type: ignore[arg-type]
 
         return Schema(
             {name: column(name, type_) for name, type_ in self.types.items()},
-            keyed=bool(self.key) or reading.layout == "wide",
+            keyed=bool(self.key) or self.wide,
             revised=self.issued is not None,
             ahead=reading.known_ahead,
             delay=length_of(reading.delay) + (length_of(reading.lateness) if reading.arrived else 0),
             punctual=not (reading.arrived or reading.known_ahead),
         )
 
-    def roles(self, reading: Reading) -> set[str]:
+    def roles(self, reading: ReadingSettings) -> set[str]:
         """The columns that hold no values."""
-        return {name for name in (self.time, self.issued, reading.arrived, *self.key, *reading.ignore) if name}
+        return {
+            name for name in (self.time, self.issued, reading.arrived, *self.key, *self.ignore, *reading.ignore) if name
+        }
 
 
-def declared_layout(reading: Reading) -> TableLayout:
+def declared_layout(reading: ReadingSettings) -> TableLayout:
     """The layout of a source that has given no rows yet, as far as its settings say."""
     types = {name: column.type or "number" for name, column in reading.columns.items()}
-    return TableLayout(reading.time or "time", reading.key or [], reading.issued, reading.interval, types, False)
+    return TableLayout(reading.time or "time", reading.key or [], reading.issued, reading.interval, types)
 
 
-def infer_layout(sample: pl.DataFrame, reading: Reading, partial: bool = False) -> TableLayout:
+def infer_layout(sample: pl.DataFrame, reading: ReadingSettings, partial: bool = False) -> TableLayout:
     """A `partial` sample, such as a first message, may lack columns that the settings declare."""
+    reading = _for_rows_already_read(reading, sample.columns)
+    ignore = [*reading.ignore, *(column.name for column in sample.iter_columns() if _is_row_number(column))]
     named: dict[str, Sequence[str | None]] = {
         "time": [reading.time],
         "issued": [reading.issued],
@@ -68,9 +77,9 @@ def infer_layout(sample: pl.DataFrame, reading: Reading, partial: bool = False) 
     for setting, names in named.items():
         for name in filter(None, names):
             _require(name, sample.columns, setting)
-    taken = {*reading.ignore, *(name for names in named.values() for name in names)}
+    taken = {*ignore, *(name for names in named.values() for name in names)}
     rest = {column.name: column for column in sample.iter_columns() if column.name not in taken}
-    time, issued = _time_columns(rest, reading)
+    time, issued = _time_columns(sample, rest, reading)
     stamps = [parse_stamps(sample[name], reading.time_format).micros.alias(name) for name in (time, issued) if name]
     _check_stamps(sample[time], stamps[0])
     rest = {name: column for name, column in rest.items() if name not in (time, issued)}
@@ -102,7 +111,24 @@ def infer_layout(sample: pl.DataFrame, reading: Reading, partial: bool = False) 
     interval = reading.interval
     if reading.stamp == "start" and not interval:
         interval = _interval(stamps[0], [as_key(sample[name]).alias(name) for name in key] + stamps[1:])
-    return TableLayout(time, key, issued, interval, types, any(comma for _, comma in found.values()))
+    commas = any(comma for _, comma in found.values())
+    return TableLayout(time, key, issued, interval, types, commas, reading.layout == "wide", ignore)
+
+
+def _for_rows_already_read(reading: ReadingSettings, columns: list[str]) -> ReadingSettings:
+    """`hw.read` and headwater's own files call the roles key, time and issued, whatever the source's files do."""
+    given: dict[str, Sequence[str | None]] = {
+        "key": reading.key or [],
+        "time": [reading.time],
+        "issued": [reading.issued],
+    }
+    renamed = [role for role, names in given.items() if role in columns and any(n and n not in columns for n in names)]
+    return reading.model_copy(update={role: [role] if role == "key" else role for role in renamed})
+
+
+def _is_row_number(column: pl.Series) -> bool:
+    """What pandas writes in front of a table."""
+    return column.name in ("column 1", "Unnamed: 0") and not column.cast(pl.Int64, strict=False).has_nulls()
 
 
 def _require(name: str, columns: list[str], setting: str) -> None:
@@ -119,28 +145,44 @@ def _holds_stamps(column: pl.Series, time_format: str | None) -> bool:
     return 2 * parse_stamps(cells, time_format).micros.count() > len(cells)
 
 
-def _time_columns(columns: dict[str, pl.Series], reading: Reading) -> tuple[str, str | None]:
+def _time_columns(
+    sample: pl.DataFrame, columns: dict[str, pl.Series], reading: ReadingSettings
+) -> tuple[str, str | None]:
     exact = {name.lower(): name for name in columns} | {name: name for name in columns}
     time, issued = reading.time or exact.get("time"), reading.issued or exact.get("issued")
     others = [
         name for name, c in columns.items() if name not in (time, issued) and _holds_stamps(c, reading.time_format)
     ]
-    runs = [name for name in others if _ISSUE_NAME.search(name)]
-    if issued is None and len(runs) == 1 and len(others) == (1 if time else 2):
-        issued = others.pop(others.index(runs[0]))
     if time is None:
         candidates = others or [name for name in columns if _TIME_NAME.search(name)]
+        likely = [name for name in candidates if _TIME_NAME.search(name) and not _ISSUE_NAME.search(name)]
+        candidates = likely or [name for name in candidates if not _ISSUE_NAME.search(name)] or candidates
         if not candidates:
             raise SettingError("time", f"none of the columns {quoted(columns)} holds time stamps. Name it as `time`")
         if len(candidates) > 1:
             raise SettingError("time", f"{quoted(candidates)} could each be the time. Name one as `time`")
         time = candidates[0]
-    return time, issued
+
+    def made_before(name: str) -> bool:
+        """A forecast is made before its time, and often for many times at once."""
+        times, made = (parse_stamps(sample[column], reading.time_format).micros for column in (time, name))
+        earlier = 2 * (made < times).sum() > len(times)
+        return earlier and bool(
+            _ISSUE_NAME.search(name)
+            or ((made != times // DAY * DAY).any() and 2 * made.n_unique() <= times.n_unique() < 0.7 * len(times))
+        )
+
+    runs = [name for name in others if name != time and made_before(name)]
+    return time, issued or (runs[0] if len(runs) == 1 else None)
 
 
 def _check_stamps(cells: pl.Series, micros: pl.Series) -> None:
     if 2 * micros.count() < cells.count():
         example = cells.filter(micros.is_null()).drop_nulls()[0]
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", str(example).strip()):
+            raise SettingError(
+                "time", f'column "{cells.name}" has times of day without dates. Join date and time into one column'
+            )
         raise SettingError(
             "time_format",
             f'column "{cells.name}" has stamps like "{example}", which are not ISO 8601 (2024-01-31 13:00) and do not '
@@ -149,7 +191,7 @@ def _check_stamps(cells: pl.Series, micros: pl.Series) -> None:
 
 
 def _key(
-    columns: dict[str, pl.Series], types: dict[str, ValueType], stamps: list[pl.Series], reading: Reading
+    columns: dict[str, pl.Series], types: dict[str, ValueType], stamps: list[pl.Series], reading: ReadingSettings
 ) -> list[str]:
     if exact := [name for name in columns if name.lower() == "key"]:
         return ["key"] if "key" in exact else exact[:1]
@@ -161,7 +203,12 @@ def _key(
 
     def could_be_key(name: str) -> bool:
         cells = as_key(columns[name])
-        names_things = types[name] == "text" or bool(_KEY_NAME.search(name) and cells.str.contains(r"^\d+$").all())
+        numbered = cells.str.contains(r"^\d+$").all() and (
+            _KEY_NAME.search(name) or ((cells.str.len_chars() >= 6).all() and cells.n_unique() < rows / 4)
+        )
+        names_things = bool(numbered) or (
+            types[name] == "text" and not _holds_stamps(columns[name], reading.time_format)
+        )
         return (
             name not in reading.columns and names_things and (rows < 5 or cells.n_unique() < rows) and cells.count() > 0
         )
@@ -171,7 +218,9 @@ def _key(
         fitting = [name for name in candidates if not repeats(name)]
     else:  # one device, or the first of a table that is sorted by device; or devices whose stamps differ
         fitting = [name for name in candidates if _KEY_NAME.search(name) or columns[name].n_unique() == 1]
-        if not fitting and (doubtful := [name for name in candidates if not _STATUS_NAME.search(name)]):
+        if not fitting and (
+            doubtful := [name for name in candidates if types[name] == "text" and not _STATUS_NAME.search(name)]
+        ):
             raise SettingError("key", f"{quoted(doubtful)} may name the device. Give it as `key`, or set `key: []`")
     likely = [name for name in fitting if _KEY_NAME.search(name) and name.lower() != "unit"] or fitting
     if len(likely) > 1:
@@ -191,4 +240,6 @@ def _interval(stamps: pl.Series, groups: list[pl.Series]) -> str:
     usual = table.group_by(table.columns[1:] or pl.lit(0)).agg(gaps)["stamp"].drop_nulls().unique().to_list()
     if len(usual) != 1:
         raise SettingError("stamp", "with `stamp: start`, give the length of the intervals as `interval`, like 15m")
+    if 28 * DAY <= usual[0] <= 31 * DAY and stamps.cast(pl.Datetime("us")).dt.day().is_in([1, 28, 29, 30, 31]).all():
+        return "1mo"
     return f"{usual[0] // DAY}d" if usual[0] % DAY == 0 else describe_length(usual[0])

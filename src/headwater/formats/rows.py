@@ -4,30 +4,53 @@ Rows have the columns key, time, issued and known, and then the values, named by
 Times are integers. `known` is still without the source's delay, so that stored rows outlast a change of it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.keys import KEYLESS
-from headwater.core.times import ALWAYS, DAY, DAYS, EARLIEST, FIXED, LATEST, parse_period
+from headwater.core.times import ALWAYS, DAY, DAYS, EARLIEST, FIXED, LATEST, length_of, parse_period
 from headwater.formats.layout import TableLayout
 from headwater.formats.rejected import described, rejected_frame
-from headwater.formats.settings import ColumnSettings, Reading
+from headwater.formats.settings import ColumnSettings, ReadingSettings
 from headwater.formats.stamps import from_local, parse_stamps
 from headwater.formats.values import as_key, as_numbers, as_text
 
-_ROW, _LATER = "row number", "is the later of two"
+_ROW, _FIRST, _LATER = "row number", "first of two moments", "is the later of two"
 
 
 @dataclass
 class RowReader:
     source: str
-    reading: Reading
+    reading: ReadingSettings
     layout: TableLayout
     context: Context
+
+    @cached_property
+    def delay(self) -> int:
+        return length_of(self.reading.delay)
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The columns to sort rows by, so that they are in the order in which they became known."""
+        plain = not (self.layout.issued or self.reading.arrived or self.reading.known_ahead)
+        return ["known"] if plain else ["known", "issued", "time"]
+
+    @cached_property
+    def meaning(self) -> dict[str, Any]:
+        """The settings that are baked into the rows, and so cannot change once those are stored."""
+        reading = self.reading
+        return reading.model_dump(include={"stamp", "known_ahead", "arrived", "missing"}) | {
+            "key": self.layout.key if reading.key is None else reading.key,
+            "interval": reading.interval or self.layout.interval,
+            "timezone": reading.timezone or self.context.timezone,
+            "columns": {name: [c.min, c.max] for name, c in reading.columns.items() if (c.min, c.max) != (None, None)},
+        }
 
     def read(
         self, chunks: Iterable[pl.DataFrame], now: int, file: str | None = None, first_line: int = 1
@@ -40,16 +63,28 @@ class RowReader:
             stamps, doubtful = self._stamps(table)
             rising += int(stamps["time"].head(1000).diff().sign().sum() or 0)
             if doubtful is not None and doubtful.any():
-                repeated.append(table.filter(doubtful))
+                repeated.append(table.with_columns(stamps["time"].alias(_FIRST)).filter(doubtful))
                 table, stamps = table.filter(~doubtful), stamps.filter(~doubtful)
             yield self._checked(table, stamps, now, file)
         if repeated:
-            # When the clocks go back, a device's stamps come twice. Their order in the table tells them apart.
             table = pl.concat(repeated)
-            twins = pl.struct(name for name in ("key", "time", "issued") if name in table)
-            later = ~twins.is_first_distinct() if rising >= 0 else ~twins.is_last_distinct()
-            table = table.with_columns(later.alias(_LATER))
+            table = _with_passes(table) if rising >= 0 else _with_passes(table.reverse()).reverse()
             yield self._checked(table, self._stamps(table)[0], now, file)
+
+    def read_pushed(
+        self, chunk: pl.DataFrame, now: int, newest: Callable[[str], int]
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Like `read`, for rows whose order counts. `newest` gives the time that a device has reached before them."""
+        table = self._long(chunk, 1, None)
+        stamps, doubtful = self._stamps(table)
+        if doubtful is not None and doubtful.any():
+            shift = length_of(self.layout.interval or "0s") if self.reading.stamp == "start" else 0
+            before = pl.Series([newest(key) - shift for key in table["key"]])
+            table = table.with_columns(stamps["time"].alias(_FIRST), before.alias(_LATER))
+            stepped_back = pl.col(_FIRST) <= pl.max_horizontal(pl.col(_FIRST).shift(), _LATER)
+            table = table.with_columns(stepped_back.cum_max().over("key", pl.col(_FIRST) // (7 * DAY)).alias(_LATER))
+            stamps = self._stamps(table)[0]
+        return self._checked(table, stamps, now, None)
 
     def _long(self, chunk: pl.DataFrame, first_line: int, file: str | None) -> pl.DataFrame:
         """The raw cells under their roles' names, a row per device and time."""
@@ -62,7 +97,7 @@ class RowReader:
         values = [name for name in chunk.columns if name not in layout.roles(reading)]
         table = pl.DataFrame([chunk[name].alias(role) for role, name in stamps.items() if name])
         table = table.with_columns(pl.int_range(first_line, first_line + chunk.height).alias(_ROW))
-        if reading.layout == "wide":
+        if layout.wide:
             common = pl.Float64 if all(chunk[name].dtype.is_numeric() for name in values) else pl.String
             cells = pl.concat([chunk[name].cast(common) for name in values] or [pl.Series(dtype=common)])
             places = pl.int_range(len(cells), eager=True)
@@ -72,7 +107,7 @@ class RowReader:
         if unknown := [name for name in values if name not in layout.types]:
             raise HeadwaterError(
                 f'{file or self.source}: it has the column {quoted(unknown)}, which earlier rows of "{self.source}" '
-                "did not have. Declare it in the source's `columns`, or name it in `ignore`"
+                "did not have. Name it in `ignore`, or start anew with it declared in the source's `columns`"
             )
         parts = [as_key(chunk[name]) for name in layout.key]
         table = table.with_columns(
@@ -182,6 +217,14 @@ class RowReader:
                     flaws.append((outside, "out of range", name))
             values.append(numbers.alias(str(place)))
         return values, flaws
+
+
+def _with_passes(table: pl.DataFrame) -> pl.DataFrame:
+    """When the clocks go back, a device's stamps pass through an hour twice. Their order tells the passes apart."""
+    night = [*(pl.col(name) for name in ("key", "issued") if name in table), pl.col(_FIRST) // (7 * DAY)]
+    steps_back = (pl.col(_FIRST) <= pl.col(_FIRST).shift()).fill_null(False)
+    later = pl.when(steps_back.sum() == 1).then(steps_back.cum_max()).otherwise(~pl.col(_FIRST).is_first_distinct())
+    return table.with_columns(later.over(night).alias(_LATER))
 
 
 _NONE = rejected_frame(0)

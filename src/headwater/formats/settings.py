@@ -22,7 +22,7 @@ class ColumnSettings(Settings):
     """Larger values are rejected."""
 
 
-class Reading(Settings):
+class ReadingSettings(Settings):
     time: str | None = None
     """The column of time stamps. It is inferred where the table leaves no doubt."""
     key: Several[str] | None = None
@@ -54,7 +54,8 @@ class Reading(Settings):
     ignore: Several[str] = []
     """Columns not to read."""
     missing: Several[str] = []
-    """More values that mean "no reading", such as -999. Empty cells, `NaN`, `NA`, `N/A` and `null` always do."""
+    """More values that mean "no reading", such as -999. Empty cells always do; among numbers, so do `NaN`,
+    `NA`, `N/A`, `null`, `None`, `unavailable`, `unknown`, `?` and `-`."""
 
     @model_validator(mode="after")
     def _one_way_to_become_known(self) -> Self:

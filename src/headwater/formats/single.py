@@ -13,14 +13,14 @@ import numpy as np
 
 from headwater.core.batch import Batch
 from headwater.core.keys import KEYLESS
-from headwater.core.times import DAY, EARLIEST, EPOCH, MICROSECOND, length_of
+from headwater.core.times import DAY, EARLIEST, EPOCH, MICROSECOND
 from headwater.formats.rows import RowReader
 
 
 class SingleRowReader:
     def __init__(self, reader: RowReader) -> None:
         reading, layout = reader.reading, reader.layout
-        self.context, self.zone, self.delay = reader.context, reading.timezone, length_of(reading.delay)
+        self.context, self.zone, self.delay = reader.context, reading.timezone, reader.delay
         self.time, self.key = layout.time, layout.key[0] if layout.key else None
         self.fields = {*layout.types, *layout.roles(reading)}
         self.columns = []
@@ -36,7 +36,7 @@ class SingleRowReader:
             layout.issued,
             layout.key[1:],
         )
-        plain = reading.layout == "long" and reading.stamp == "end" and "text" not in layout.types.values()
+        plain = not layout.wide and reading.stamp == "end" and "text" not in layout.types.values()
         self.applies = plain and not any(special)
 
     def read(self, row: Mapping[str, Any], now: int) -> Batch | None:

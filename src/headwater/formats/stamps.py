@@ -5,6 +5,7 @@ from typing import NamedTuple
 import polars as pl
 
 from headwater.core.errors import SettingError
+from headwater.core.times import DAY
 
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M")
 _ISO = (
@@ -13,6 +14,7 @@ _ISO = (
     *(f"%Y/%m/%d {clock}" for clock in _CLOCKS),
     "%Y/%m/%d",
 )
+_END_OF_DAY = r"([T ])24:00"
 _EPOCHS = {"epoch-s": 1e6, "epoch-ms": 1e3, "epoch-us": 1.0, "epoch-ns": 1e-3}
 
 
@@ -53,6 +55,14 @@ def parse_stamps(column: pl.Series, time_format: str | None) -> Stamps:
 
 
 def _with_pattern(text: pl.Series, pattern: str) -> Stamps:
+    stamps = _parsed(text, pattern)
+    if stamps.micros.null_count() > text.null_count() and text.str.contains(_END_OF_DAY).any():
+        midnights = _parsed(text.str.replace(_END_OF_DAY, "${1}00:00"), pattern).micros
+        return stamps._replace(micros=stamps.micros.fill_null(midnights + DAY))
+    return stamps
+
+
+def _parsed(text: pl.Series, pattern: str) -> Stamps:
     try:
         parsed = text.str.to_datetime(pattern, time_unit="us", strict=False)
     except pl.exceptions.PolarsError as error:

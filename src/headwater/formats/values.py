@@ -5,7 +5,7 @@ import polars as pl
 from headwater.core.errors import SettingError
 from headwater.core.schema import ValueType
 
-_MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none"]
+_NO_NUMBER = ["nan", "na", "n/a", "#n/a", "null", "none", "unavailable", "unknown", "?", "-"]
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _COMMA_NUMBER = r"^[+-]?\d[\d.' ]*,[\d,.]*\d$"
 _SPACED = r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?$"
@@ -15,7 +15,7 @@ _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 
 def as_text(column: pl.Series, missing: list[str]) -> pl.Series:
     text = column.alias("cell").cast(pl.String).str.strip_chars()
-    marks = [*_MISSING, *(mark.lower() for mark in missing)]
+    marks = ["", *(mark.lower() for mark in missing)]
     return text.set(text.str.to_lowercase().is_in(marks).fill_null(False), None)
 
 
@@ -40,7 +40,7 @@ def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
         return "number", False
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         raise SettingError("ignore", f'column "{column.name}" holds {column.dtype}. Name it in `ignore`')
-    cells = _ungrouped(as_text(column, missing).drop_nulls())
+    cells = _ungrouped(as_text(column, missing + _NO_NUMBER).drop_nulls())
     if len(cells) and cells.str.to_lowercase().is_in(list(_BOOLEANS)).all():
         return "boolean", False
     commas, plain = cells.filter(cells.str.contains(_COMMA_NUMBER)), cells.cast(pl.Float64, strict=False).drop_nulls()
@@ -57,7 +57,17 @@ def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
                 f'column "{column.name}" has numbers like "{commas[0]}", where the comma may mark decimals or '
                 "thousands. Save them with a decimal point and no thousands mark",
             )
+    _refuse_thousands_points(column.name, cells)
     return "number", len(commas) > 0
+
+
+def _refuse_thousands_points(name: str, cells: pl.Series) -> None:
+    """987 beside 1.012: every point has three digits after it, and the numbers without one are far larger."""
+    points, whole = cells.filter(cells.str.contains(".", literal=True)), cells.cast(pl.Int64, strict=False).drop_nulls()
+    hundreds = whole.filter(whole.abs().is_between(100, 999))
+    if len(points) and 2 * len(hundreds) > len(whole) and points.str.contains(r"^[+-]?[1-9]\d?\.\d{3}$").all():
+        problem = f'column "{name}" has "{points[0]}" beside "{hundreds[0]}", so its points may mark thousands'
+        raise SettingError("columns", f"{problem}. Save its numbers without a thousands mark")
 
 
 def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tuple[pl.Series, pl.Series | None]:
@@ -69,7 +79,7 @@ def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tu
         text = column.cast(pl.String)
         numbers = text.cast(pl.Float64, strict=False)
         if decimal_comma or numbers.null_count() > text.null_count():
-            text = _ungrouped(as_text(text, missing))
+            text = _ungrouped(as_text(text, missing + _NO_NUMBER))
             if decimal_comma:  # a point would then be a thousands mark, which is not guessed at
                 text = text.str.replace_many({".": "?", ",": "."})
             words = text.str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Float64)

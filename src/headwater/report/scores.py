@@ -14,6 +14,7 @@ SCORED = {"forecast", "mean", "lower", "upper", "actual", *BASELINES}
 """The columns that a stream needs."""
 
 _MOST_PERIODS = 130
+_WILD = 100  # times the device's highest upper bound
 _SUMS = [
     "rows",
     "size",
@@ -56,9 +57,14 @@ def score(results: Results, step: str) -> Scores:
         "period": (pl.col("issued").dt.epoch("us") - start) // period * period + start,
     }
     sums: dict[str, list[pl.DataFrame]] = {name: [] for name in groups}
+    wild_count = 0
     for piece in results.pieces(step):
         for rows in piece.iter_slices(500_000):
-            errors = _errors(rows, groups)
+            # One glitch of 1e30 would drown every figure. The model has set it aside, and so does its report.
+            reach = pl.max_horizontal(pl.col("lower").abs(), pl.col("upper").abs()).max().over("key")
+            wild = rows.select((reach > 0) & (pl.col("actual").abs() > _WILD * reach)).to_series().fill_null(False)
+            wild_count += int(wild.sum())
+            errors = _errors(rows.with_columns(rows["actual"].set(wild, None)), groups)
             sums["key"].append(errors.group_by("key").agg(pl.sum(*_SUMS), pl.max("time")))
             scored = errors.filter(pl.col("key") != total_key) if total_key else errors
             for name in ("lead", "period"):
@@ -67,11 +73,15 @@ def score(results: Results, step: str) -> Scores:
             sums[name] = [pl.concat(parts).group_by(name).agg(pl.sum(*_SUMS), pl.col("^time$").max())]
     devices, leads, periods = (sums[name][0].sort(name) for name in groups)
     is_total = pl.col("key") == total_key if total_key else pl.lit(False)
+    if wild_count:
+        results.notes.append(
+            f"The figures leave out {wild_count:,} rows whose reading is over {_WILD} times any forecast."
+        )
     total = _with_shares(devices.filter(is_total))
     return Scores(
         step=step,
         devices=_with_shares(devices).with_columns(is_total=is_total),
-        leads=_with_shares(leads.filter(pl.col("rows") > 0)),
+        leads=_with_shares(leads.filter(pl.col("rows") > 0.05 * pl.max("rows"))),
         periods=_with_shares(periods.filter(pl.col("rows") > 0)),
         period=period,
         fleet=_with_shares(devices.filter(~is_total).select(pl.sum(*_SUMS))).row(0, named=True),

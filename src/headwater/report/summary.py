@@ -45,7 +45,13 @@ def forecast_lines(results: Results, scores: Scores) -> list[tuple[str, str]]:
     ]
     if not fleet["rows"]:
         return [*lines, ("Error", "not known yet: no forecast has met its reading")]
-    lines.append(("Error", f"{percent(fleet['relative_error'])} of the mean reading"))
+    share = fleet["relative_error"]
+    lines.append(
+        (
+            "Error",
+            "none to speak of: every reading is zero" if share is None else f"{percent(share)} of the mean reading",
+        )
+    )
     for name, label in BASELINES.items():
         if fleet[f"versus_{name}"] is not None:
             lines.append(("", f"{compared(fleet[f'versus_{name}'])} than the {label.lower()}"))

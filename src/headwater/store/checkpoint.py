@@ -27,7 +27,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         flush_to_disk(temporary)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path, arrays: bool = True) -> Checkpoint:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as content:
             about = from_bytes(content["about"])
@@ -35,7 +35,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 raise HeadwaterError(
                     f"{path} has format {about['format']}, and this version of headwater reads {FORMAT}. Upgrade it"
                 )
-            return Checkpoint(about, {name: content[name] for name in content.files if name != "about"})
+            return Checkpoint(about, {name: content[name] for name in content.files if arrays and name != "about"})
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is damaged, or is no checkpoint"
         raise HeadwaterError(f"{path} cannot be read: {cause}. Restore it from a backup, or start anew") from error

@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from headwater.core.errors import HeadwaterError
 from headwater.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from headwater.store.staging import check_writable
+from headwater.store.staging import check_writable, flush_folder
 
 _PART = re.compile(r"[0-9a-f]{32}\.parquet")
 
@@ -35,14 +36,22 @@ class StateFolder:
     def load(self) -> Checkpoint | None:
         return read_checkpoint(self._checkpoint) if self._checkpoint.exists() else None
 
+    def about(self) -> dict[str, Any]:
+        """The checkpoint's description alone."""
+        return read_checkpoint(self._checkpoint, arrays=False).about if self._checkpoint.exists() else {}
+
     def require(self, parts: Iterable[str]) -> None:
         for part in parts:
             if not (self.parts / part).is_file():
                 raise HeadwaterError(f"{self.parts / part} is missing. Restore the folder from a backup, or start anew")
 
     def commit(self, checkpoint: Checkpoint, parts: Iterable[str]) -> None:
+        flush_folder(self.parts)
         write_checkpoint(self._checkpoint, checkpoint)
+        flush_folder(self.path)  # or a power cut could keep the old checkpoint, and lose its parts
         named = set(parts)
+        for leftover in self.path.glob(".*.part"):
+            leftover.unlink()
         for file in self.parts.glob("*.parquet"):
             if _PART.fullmatch(file.name) and file.name not in named:
                 file.unlink()

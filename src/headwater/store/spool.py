@@ -32,10 +32,6 @@ class Spool:
             if self._bytes > self._memory:
                 self._spill()
 
-    def extend(self, other: "Spool") -> None:
-        for frame in other.frames():
-            self.append(frame)
-
     def settle(self) -> list[str]:
         """Put everything safely on disk, and name the parts."""
         self._spill()

@@ -46,3 +46,13 @@ def staged() -> Iterator[Callable[[Path], Path]]:
 def flush_to_disk(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def flush_folder(path: Path) -> None:
+    """Make the names in a folder durable. Windows needs no such step, and has none."""
+    if os.name == "posix" and path.is_dir():
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

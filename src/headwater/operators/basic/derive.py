@@ -8,7 +8,7 @@ from headwater.core.batch import Batch
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, suggest
 from headwater.core.operator import Operator, StepSettings, Turn
-from headwater.core.schema import Column, Kind, Schema, ValueType
+from headwater.core.schema import Column, Kind, Schema, ValueType, filled_mark
 from headwater.core.state import State
 from headwater.operators.basic.expressions import Expression
 
@@ -40,12 +40,17 @@ class Derive(Operator):
                 schema = schema.extended([(name, Column("gauge" if formula.type == "number" else "state"))], "columns")
             column = Column(settings.kinds.get(name, schema.columns[name].kind), cast(ValueType, formula.type))
             schema = replace(schema, columns={**schema.columns, name: column})
-            self.formulas.append((schema.index(name, "columns"), formula))
+            marks = [schema.filled(used) for used in formula.columns if schema.filled(used) >= 0]
+            if marks and schema.filled(name) < 0:
+                schema = schema.extended([(filled_mark(name), Column(hidden=True))], "columns")
+            self.formulas.append((schema.index(name, "columns"), formula, schema.filled(name), marks))
         self.added = schema.width - inputs[settings.input].width
         self.outputs = {"out": schema}
 
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         rows = inputs[0].widened(self.added)
-        for place, formula in self.formulas:
+        for place, formula, mark, marks_used in self.formulas:
             rows.values[place] = formula(rows)
+            if mark >= 0:
+                rows.values[mark] = (rows.values[marks_used] > 0).any(axis=0)
         return {"out": rows}

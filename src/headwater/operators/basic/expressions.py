@@ -69,6 +69,8 @@ _FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 class Expression:
     def __init__(self, text: str, schema: Schema, context: Context, setting: str) -> None:
         self._schema, self._context, self._setting = schema, context, setting
+        self.columns: list[str] = []
+        """Those that it reads."""
         if len(text) > LONGEST:
             raise SettingError(setting, f"the expression is longer than the limit of {LONGEST} characters")
         try:
@@ -134,6 +136,7 @@ class Expression:
         if name in ("true", "false") and name not in self._schema.columns:
             return _constant("boolean", name == "true")
         place = self._schema.index(name, self._setting)
+        self.columns.append(name)
         return Term(self._schema.columns[name].type.replace("integer", "number"), lambda rows: rows.values[place])
 
     def _number(self, node: ast.expr, depth: int) -> Term:
@@ -153,7 +156,7 @@ class Expression:
             found = _fold(_either, [self._comparison(left, ast.Eq(), item, depth) for item in right.elts])
             return found if isinstance(operation, ast.In) else _apply("boolean", lambda a: 1 - a, found)
         whole = ast.Compare(left, [operation], [right])
-        if type(operation) not in _COMPARISONS:
+        if type(operation) not in _COMPARISONS or _is_none(left) or _is_none(right):
             raise self._fault(whole, "is not allowed. Write missing(x), or x in [1, 2]")
         a, b = self._term(left, depth), self._term(right, depth)
         a, b = self._stamp(left) if (a.type, b.type) == ("text", "time") else a, b
@@ -185,6 +188,8 @@ class Expression:
         if name not in _FUNCTIONS:
             raise self._fault(node, f"calls an unknown function. {suggest(name, [*_FUNCTIONS, 'missing', 'col'])}")
         count, function = _FUNCTIONS[name]
+        if name == "round" and len(arguments) == 2:
+            count, function = 2, lambda a, digits: np.round(a * 10.0**digits) / 10.0**digits
         if len(arguments) != count:
             raise self._fault(node, f"needs {count} argument{'s' * (count > 1)}")
         return _apply("number", function, *(self._number(argument, depth) for argument in arguments))

@@ -64,7 +64,7 @@ class Python(Operator):
             settings.columns if isinstance(settings.columns, dict) else dict.fromkeys(settings.columns, "number")
         )
         self.columns = {name: Column("state" if type_ == "text" else "gauge", type_) for name, type_ in types.items()}
-        bare = replace(self.schema, columns={}, step=0, punctual=False)
+        bare = replace(self.schema, columns={}, step=0, punctual=False, repeats=True)
         self.outputs = {"out": bare.extended(self.columns.items(), "columns")}
         self.layout = {"due": TIMER, "memory": Objects(), "newest": Fixed(np.int64, start=ALWAYS)}
 
@@ -76,10 +76,9 @@ class Python(Operator):
             memory = state["memory"][slot] = DeviceState(state["memory"][slot] or {})
             memory.key, memory.due = self.context.keys.names[slot], self._shifted(state["due"][slot], -1)
             for time, known, values in self._device(memory, rows.take(np.arange(start, end)), until):
-                if time < state["newest"][slot]:
-                    raise HeadwaterError(f'it returned rows of "{memory.key}" that go back in time')
-                state["newest"][slot] = time
-                made.append((slot, time, known, values))
+                # A backlog can come after the timer has spoken. Later steps rely on times that never go back.
+                state["newest"][slot] = max(time, state["newest"][slot])
+                made.append((slot, int(state["newest"][slot]), known, values))
             state["due"][slot] = self._shifted(memory.due, 1)
         if not made:
             return {}

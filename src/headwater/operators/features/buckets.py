@@ -13,15 +13,15 @@ from headwater.core.batch import Batch, Floats, Ints, Record, Records, run_end
 from headwater.core.kernel import hot, kernel, part
 from headwater.core.operator import Turn
 from headwater.core.queues import Arrays
-from headwater.core.rejects import LATE
+from headwater.core.rejects import GLITCH, LATE, flag
 from headwater.core.times import ALWAYS, HOUR, NEVER, Period
 from headwater.core.zones import next_boundary
-from headwater.operators.features.counters import DOUBTED, RECOVERED, RESTARTED, note_dip, read_counter
+from headwater.operators.features.counters import DOUBTED, RECOVERED, RESTARTED, read_counter
 
 METHODS = ("last", "first", "mean", "sum", "min", "max", "linear", "integral", "increase")
 LAST, FIRST, MEAN, SUM, MIN, MAX, LINEAR, INTEGRAL, INCREASE = range(9)
 
-SPEC = np.dtype([("column", "i8"), ("method", "i8"), ("holds", "?")], align=True)
+SPEC = np.dtype([("column", "i8"), ("method", "i8"), ("mark", "i8"), ("holds", "?")], align=True)
 DEVICE = np.dtype([("newest", "i8"), ("opened", "i8"), ("sent", "i8")])  # a row's time; two buckets' ends
 LAST_READING = np.dtype([("seen", "i8"), ("time", "i8"), ("value", "f8")])
 
@@ -29,6 +29,9 @@ LAST_READING = np.dtype([("seen", "i8"), ("time", "i8"), ("value", "f8")])
 class Rules(NamedTuple):
     every: Period
     max_gap: int
+    longest_line: int
+    """How far apart two readings of a gauge may be to interpolate, and how long buckets wait for one column."""
+    repeats: bool
     delay: int
     timed: bool
     """Whether a bucket with data can go out by the clock."""
@@ -54,8 +57,8 @@ def fill(
     verdicts: Ints,
     ready: Ints,
 ) -> Floats:
-    """Put rows into buckets, count in `ready` those that are complete, and return the counters' dips."""
-    dips, start = queues.zeros(1, 2), 0
+    """Put rows into buckets, count in `ready` those that are complete, and return the counters' glitches."""
+    glitches, start = queues.zeros(1, 2), 0
     for i in range(len(turn.slots)):
         slot = turn.slots[i]
         end = run_end(rows.slot, start, slot)
@@ -76,7 +79,11 @@ def fill(
                     if specs[k].method != INCREASE:
                         _take(queue, done, specs, k, last[k], rules, time, value)
                     elif _count(queue, done, specs, k, last[k], memory.counters[slot, k], rules, time, value):
-                        dips = note_dip(dips, memory.counters[slot, k], slot, known, specs[k].column)
+                        counter = memory.counters[slot, k]
+                        glitches = flag(glitches, slot, counter.dip_time, known, GLITCH, specs[k].column, counter.dip)
+                    made_up = specs[k].mark >= 0 and rows.values[specs[k].mark, row] > 0
+                    if not (made_up or np.isnan(value)) and (specs[k].holds or last[k].time == time):
+                        queue[queues.tail(queue) - 1, held.VALUES + len(specs) + k] = 0.0
                 device.newest = time
                 done = _send_complete(queue, done, device, last, specs, rules, known)
             waiting = rules.timed and device.opened > device.sent
@@ -88,7 +95,7 @@ def fill(
             done = _send_all(queue, done, device, last, specs, turn.until[i], device.newest)
             memory.due[slot] = NEVER
         buckets[slot], ready[i], start = queue, done, end
-    return dips[queues.head(dips) : queues.tail(dips)]
+    return glitches[queues.head(glitches) : queues.tail(glitches)]
 
 
 @hot
@@ -166,10 +173,9 @@ def _take(
         _hold(queue, done, specs, k, last, time)
     if np.isnan(value):
         return
-    queue[place, held.VALUES + len(specs) + k] = 0.0
     if method < LINEAR:
         _add(queue, place, specs, k, value, 0.0 if specs[k].holds else 1.0)
-    elif not specs[k].holds and last.seen and time - last.time <= rules.max_gap:
+    elif not specs[k].holds and last.seen and time - last.time <= rules.longest_line:
         _spread(queue, done, specs, k, last.time, time, last.value, value)
     if method == LINEAR and time == queue[place, held.TIME]:
         queue[place, held.VALUES + k] = value
@@ -194,7 +200,6 @@ def _count(
     meaning, before, used = read_counter(counter, time, value)
     if meaning == DOUBTED:
         return False
-    queue[queues.tail(queue) - 1, held.VALUES + len(specs) + k] = 0.0
     if last.seen and time - last.time <= rules.max_gap:
         if meaning == RESTARTED:
             _spread(queue, done, specs, k, last.time, counter.dip_time, 0.0, before)
@@ -207,9 +212,9 @@ def _count(
 def _send_complete(
     queue: Floats, done: int, device: Record, last: Records, specs: Records, rules: Rules, known: int
 ) -> int:
-    complete = device.newest
+    complete = device.newest - rules.repeats
     for k in range(len(specs)):
-        if specs[k].method >= LINEAR and last[k].seen and device.newest - last[k].time <= rules.max_gap:
+        if specs[k].method >= LINEAR and last[k].seen and device.newest - last[k].time <= rules.longest_line:
             complete = min(complete, last[k].time)
     return _send(queue, done, device, specs, known, complete)
 

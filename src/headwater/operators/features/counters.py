@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from headwater.core import queues, rejects
-from headwater.core.batch import Batch, Floats, Record, grouped, joined
-from headwater.core.kernel import hot, part
+from headwater.core.batch import Record
+from headwater.core.kernel import hot
 
 COUNTER = np.dtype(
     [
@@ -24,6 +23,7 @@ FIRST, ROSE, DOUBTED, RECOVERED, RESTARTED = range(5)
 
 _DEEP = 0.9  # of the level: a counter that goes on from further down has been reset
 _RISES_AFTER_SHALLOW_DIP = 3
+_LEAP = 100  # times the usual rise or, if none is known, the level
 
 
 @hot
@@ -31,14 +31,16 @@ def read_counter(counter: Record, time: int, value: float) -> tuple[int, float, 
     """Take a reading. Say what it means, what was used up to `dip_time` if it restarted, and what since.
 
     A reading below the last trusted one is in doubt until later ones either return to that level, which makes it a
-    glitch, or count on from it, which makes it a reset.
+    glitch, or count on from it, which makes it a reset. So is a leap, until the counter counts on from there.
     """
     meaning, before, used = ROSE, 0.0, value - counter.level
     if not counter.seen:
         meaning, used = FIRST, 0.0
-    elif used >= 0:
+    elif used >= 0 and not _leaps(counter, time, used):
         meaning = RECOVERED if counter.dipped else ROSE
-    elif not counter.dipped or value <= counter.dip:
+    elif counter.dipped and value > counter.dip > counter.level:
+        meaning = ROSE
+    elif used >= 0 or not counter.dipped or value <= counter.dip:
         counter.dipped, counter.dip_time, counter.dip, counter.dip_top, counter.dip_rises = 1, time, value, value, 0
         return DOUBTED, 0.0, 0.0
     else:
@@ -56,26 +58,7 @@ def read_counter(counter: Record, time: int, value: float) -> tuple[int, float, 
     return meaning, before, used
 
 
-_SLOT, _TIME, _KNOWN, _COLUMN, _VALUE, _WIDTH = range(6)
-
-
-@part
-def note_dip(dips: Floats, counter: Record, slot: int, known: int, column: int) -> Floats:
-    """Add the reading that has just proved a glitch to a queue for `with_dips`."""
-    dips = queues.with_room(dips, 1, _WIDTH)
-    place = queues.append(dips)
-    dips[place, _SLOT], dips[place, _TIME], dips[place, _KNOWN] = slot, counter.dip_time, known
-    dips[place, _COLUMN], dips[place, _VALUE] = column, counter.dip
-    return dips
-
-
-def with_dips(rejected: Batch, dips: Floats) -> Batch:
-    """Rejected rows, together with the rows of such a queue."""
-    if not len(dips):
-        return rejected
-    slot, time, known, column = (dips[:, field].astype(np.int64) for field in (_SLOT, _TIME, _KNOWN, _COLUMN))
-    values = np.full((len(rejected.values), len(dips)), np.nan)
-    values[rejects.REASON], values[rejects.COLUMN] = rejects.DIP, column
-    values[rejects.VALUES + column, np.arange(len(dips))] = dips[:, _VALUE]
-    both = joined([rejected, Batch(slot, time, known, time, values)])
-    return grouped(both.take(np.argsort(both.known, kind="stable")))
+@hot
+def _leaps(counter: Record, time: int, used: float) -> bool:
+    usual = counter.rate * (time - counter.time) if counter.rate > 0 else abs(counter.level)
+    return usual > 0 and used > _LEAP * usual

@@ -10,12 +10,12 @@ from headwater.core import held
 from headwater.core.batch import Batch
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
-from headwater.core.operator import Operator, Turn
+from headwater.core.operator import Turn
 from headwater.core.schema import Schema
 from headwater.core.settings import Length, Several
-from headwater.core.state import TIMER, Entry, Ragged, State
+from headwater.core.state import TIMER, Ragged, State
 from headwater.core.times import ALWAYS, NEVER, length_of
-from headwater.operators.features.lookup import Lookup, SettingsWithSides, Side, check_distinct, lag_of, name_will_do
+from headwater.operators.features.lookup import SettingsWithSides, Side, UsesSides, lag_of, name_will_do
 
 
 class FusedSide(Side):
@@ -25,7 +25,7 @@ class FusedSide(Side):
     """For this stream, in place of the step's `leads`."""
 
 
-class Fuse(Operator):
+class Fuse(UsesSides):
     """Adds to each row of its input what other streams say about that time, as far as it was known with the row.
 
     A measured stream gives its latest value up to the row's time. A stream of forecasts gives, for each lead, the
@@ -50,11 +50,8 @@ class Fuse(Operator):
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         schema.require_readings()
-        check_distinct(settings.sides)
         self.width, self.wait = schema.width, length_of(settings.wait)
-        self.lookups = {
-            side.input: Lookup(side, inputs[side.input], lag_of(schema) + self.wait, context) for side in settings.sides
-        }
+        layout = self.look_up(settings.sides, inputs, lag_of(schema) + self.wait, context)
         self.questions, added = [], []
         for side in settings.sides:
             lookup = self.lookups[side.input]
@@ -67,11 +64,7 @@ class Fuse(Operator):
         uses = Counter([*schema.columns, *(name for _, name, _ in added)])
         named = [(f"{stream}_{name}" if uses[name] > 1 else name, column) for stream, name, column in added]
         self.outputs = {"out": replace(schema, delay=schema.delay + self.wait).extended(named, "with")}
-        layout: dict[str, Entry] = {lookup.name: Ragged() for lookup in self.lookups.values()}
-        self.layout = layout | ({"due": TIMER, "waiting": Ragged()} if self.wait else {})
-
-    def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
-        self.lookups[stream].receive(state, rows, present)
+        self.layout = {**layout, "due": TIMER, "waiting": Ragged()} if self.wait else layout
 
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         rows = self._after_waiting(state, inputs[0], turn) if self.wait else inputs[0]
@@ -86,17 +79,16 @@ class Fuse(Operator):
     def _after_waiting(self, state: State, new: Batch, turn: Turn) -> Batch:
         """The rows that need wait no longer, known from the moment at which their wait ended."""
         held.hold(state["waiting"], new)
-        rows = held.release_known(
-            state["waiting"], turn.slots, np.full_like(turn.until, NEVER), self.width, state["due"]
-        )
+        rows = held.release_all(state["waiting"], turn.slots, self.width)
+        state["due"][turn.slots] = NEVER
         reached = rows.known
         for lookup in self.lookups.values():
             if not lookup.future:
                 reached = np.maximum(reached, lookup.reached(state, rows.slot, rows.time))
         deadline, until = rows.known + self.wait, turn.until[np.searchsorted(turn.slots, rows.slot)]
         if turn.closing:
-            deadline = np.clip(until, rows.known, deadline)
-        ready = (reached <= deadline) | (deadline <= until) | turn.closing
+            deadline = np.where(reached <= deadline, deadline, np.clip(until, rows.known, deadline))
+        ready = (np.minimum(reached, deadline) <= until) | turn.closing
         held.hold(state["waiting"], rows.where(~ready))
         state["due"][rows.slot[~ready]] = ALWAYS  # any row of another stream may end the wait
         return rows._replace(known=np.minimum(reached, deadline)).where(ready)

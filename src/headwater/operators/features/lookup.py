@@ -1,6 +1,6 @@
 """As-of look-ups in another stream: its value for a time, as far as it was known at a moment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ from headwater.core.batch import Batch, Floats, Ints, run_end
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.kernel import hot, kernel
-from headwater.core.operator import StepSettings
+from headwater.core.operator import Operator, StepSettings
 from headwater.core.queues import Arrays
 from headwater.core.schema import Schema
 from headwater.core.settings import PositiveLength, Settings, Several
-from headwater.core.state import State
+from headwater.core.state import Layout, Ragged, State
 from headwater.core.times import ALWAYS, NEVER, SILENCE, length_of
 
 _LATEST, _HOLDS, _BETWEEN, _COVERING = range(4)
@@ -78,6 +78,17 @@ class Lookup:
         if side.via and not schema.keyed:
             raise SettingError("with", f'"{side.input}" has no keys, so it applies to all devices. Leave out `via`')
         self.mapping = context.slots_named_by(context.attribute(side.via, "with")) if side.via else None
+        self._stream, self._asked, self._answered = side.input, 0, 0
+
+    def remarks(self) -> list[str]:
+        if 2 * self._answered >= self._asked:
+            return []
+        cause = "its times cover the devices'"
+        if self.schema.keyed:
+            cause += ", and that its keys are theirs or are mapped to them by the table of devices"
+        return [
+            f'"{self._stream}" had values for only {self._answered / self._asked:.0%} of its uses. Check that {cause}.'
+        ]
 
     def receive(self, state: State, rows: Batch, present: int) -> None:
         if self.schema.revised:
@@ -88,6 +99,8 @@ class Lookup:
     def values(self, state: State, slots: Ints, times: Ints, moments: Ints, out: Floats) -> None:
         """Write into `out[column, row]` each device's values for a time, as known at a moment."""
         _look_up(state[self.name], self._slots(slots), times, moments, self.reach, out)
+        self._asked += len(slots)
+        self._answered += len(slots) - int(np.isnan(out).all(axis=0).sum())
 
     def reached(self, state: State, slots: Ints, times: Ints) -> Ints:
         """When the stream got as far as each time, or `NEVER` if it has not."""
@@ -106,10 +119,30 @@ def lag_of(schema: Schema) -> int:
     return schema.delay + (0 if schema.punctual else SILENCE)
 
 
-def check_distinct(sides: list[Any]) -> None:
-    names = [side.input for side in sides]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise SettingError("with", f'it names "{name}" twice')
+class UsesSides(Operator):
+    """An operator with a `with` setting."""
+
+    def look_up(
+        self,
+        sides: Sequence[Side],
+        inputs: Mapping[str, Schema],
+        lag: int,
+        context: Context,
+        numbers_only: bool = False,
+    ) -> Layout:
+        """Set up `lookups`, and give the layout that they need."""
+        self.lookups: dict[str, Lookup] = {}
+        for side in sides:
+            if side.input in self.lookups:
+                raise SettingError("with", f'it names "{side.input}" twice')
+            self.lookups[side.input] = Lookup(side, inputs[side.input], lag, context, numbers_only)
+        return {lookup.name: Ragged() for lookup in self.lookups.values()}
+
+    def remarks(self, state: State) -> list[str]:
+        return [remark for lookup in self.lookups.values() for remark in lookup.remarks()]
+
+    def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
+        self.lookups[stream].receive(state, rows, present)
 
 
 @kernel

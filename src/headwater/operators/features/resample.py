@@ -9,13 +9,13 @@ from headwater.core.batch import Batch
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.operator import Operator, StepSettings, Turn
-from headwater.core.rejects import rejected_rows, rejected_schema
+from headwater.core.rejects import rejected_rows, rejected_schema, with_flags
 from headwater.core.schema import Column, Kind, Schema, filled_mark
 from headwater.core.settings import PositiveLength, Several
 from headwater.core.state import TIMER, Fixed, Ragged, State
-from headwater.core.times import ALWAYS, SILENCE, length_of, parse_period
+from headwater.core.times import ALWAYS, DAY, SILENCE, length_of, parse_period
 from headwater.operators.features import buckets
-from headwater.operators.features.counters import COUNTER, with_dips
+from headwater.operators.features.counters import COUNTER
 from headwater.operators.features.limits import MOST_ROWS
 
 Method = Literal["last", "first", "mean", "sum", "min", "max", "linear", "integral", "increase"]
@@ -35,8 +35,8 @@ class Resample(Operator):
     | `linear` | The value at the bucket's end, on the line between its neighbours | |
     | `integral` | Value times hours, so kW gives kWh: in steps for a `state`, else along lines | |
 
-    A counter's reading that falls and comes back is a glitch, and is listed among the rejected. One that falls and
-    counts on from there is a reset.
+    A counter's reading that falls or leaps and then comes back is a glitch, and is listed among the rejected. One that
+    falls and counts on from there is a reset. An `amount` is not split: in shorter buckets it falls into the last.
 
     A bucket goes out when its end is known to have passed. Empty and interpolated buckets wait for the next reading.
 
@@ -53,7 +53,8 @@ class Resample(Operator):
         columns: Several[str] | None = None
         """By default, all."""
         max_gap: PositiveLength | None = None
-        """A longer gap between readings gets no buckets and no interpolation. By default 14 days, or 100 buckets."""
+        """A longer gap between readings gets no buckets and no interpolation. By default 14 days, or
+        100 buckets if that is longer; for a state or a counter, 400 days. It is at most two million buckets."""
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
@@ -62,20 +63,28 @@ class Resample(Operator):
         for name, source, method in _methods(settings, schema):
             column = schema.columns[source]
             holds = column.kind == "state" and method not in ("sum", "linear", "increase")
-            specs.append((schema.index(source, "columns"), buckets.METHODS.index(method), holds))
+            specs.append((schema.index(source, "columns"), buckets.METHODS.index(method), schema.filled(source), holds))
             kind = "amount" if method in ("sum", "integral", "increase") else column.kind
             columns.append((name, Column(kind, column.type if method in ("last", "first", "min", "max") else "number")))
         self.specs = np.array(specs, buckets.SPEC)
         waits = (self.specs["method"] >= buckets.LINEAR) & ~self.specs["holds"]
-        marks = [(filled_mark(name), Column(hidden=True)) for name, _ in columns] if waits.any() else []
+        marked = waits.any() or (self.specs["mark"] >= 0).any()
+        marks = [(filled_mark(name), Column(hidden=True)) for name, _ in columns] if marked else []
 
         every = parse_period(settings.every)
-        max_gap = length_of(settings.max_gap) if settings.max_gap else max(SILENCE, 100 * every.length)
-        timed = schema.punctual and not waits.any()
-        self.rules = buckets.Rules(every, min(max_gap, 2 * MOST_ROWS * every.length), schema.delay, timed)
+        longest_line = max_gap = max(SILENCE, 100 * every.length)
+        if settings.max_gap:
+            longest_line = max_gap = length_of(settings.max_gap)
+        elif self.specs["holds"].any() or (self.specs["method"] == buckets.INCREASE).any():
+            max_gap = max(max_gap, 400 * DAY)
+        max_gap = min(max_gap, 2 * MOST_ROWS * every.length)
+        timed = schema.punctual and not waits.any() and not schema.repeats
+        self.rules = buckets.Rules(every, max_gap, min(longest_line, max_gap), schema.repeats, schema.delay, timed)
         self.zones, self.zone_of = context.zones
         self.fan_out = max(1.0, schema.step / every.length)
-        out = replace(schema, columns={}, step=every.length, punctual=timed and not self.specs["holds"].any())
+        out = replace(
+            schema, columns={}, repeats=False, step=every.length, punctual=timed and not self.specs["holds"].any()
+        )
         self.outputs = {"out": out.extended(columns + marks, "how"), "rejected": rejected_schema(schema)}
         self.layout = {
             "due": TIMER,
@@ -90,10 +99,10 @@ class Resample(Operator):
         memory = buckets.Memory(state["due"], state["device"], state["last"], state["counters"])
         verdicts, ready = np.zeros(rows.size, np.int64), np.zeros(len(turn.slots), np.int64)
         places = self.zones, self.zone_of.values
-        dips = buckets.fill(memory, state["buckets"], rows, turn, self.specs, self.rules, *places, verdicts, ready)
+        flags = buckets.fill(memory, state["buckets"], rows, turn, self.specs, self.rules, *places, verdicts, ready)
         out = held.release(state["buckets"], turn.slots, ready, self.outputs["out"].width)
-        if verdicts.any() or len(dips):
-            return {"out": out, "rejected": with_dips(rejected_rows(rows, verdicts), dips)}
+        if verdicts.any() or len(flags):
+            return {"out": out, "rejected": with_flags(rejected_rows(rows, verdicts), flags)}
         return {"out": out}
 
 

@@ -23,7 +23,7 @@ class JoinActuals(Operator):
         def reads(self) -> Mapping[str, str]:
             return {self.input: "input", self.actuals: "actuals"}
 
-    layout = {"due": TIMER, "waiting": Ragged()}
+    layout = {"due": TIMER, "waiting": Ragged(), "early": Ragged()}
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         self.patience_for_readings = inputs[settings.actuals].delay + SILENCE
@@ -38,8 +38,12 @@ class JoinActuals(Operator):
         forecasts = forecasts.widened(1)
         forecasts.values[-1] = np.nan
         held.hold(state["waiting"], forecasts)
+        # A reading stamped ahead of the clock can come before the last forecast for its time, so it is kept until then.
+        held.hold(state["early"], actuals)
+        actuals = held.release_all(state["early"], turn.slots, len(actuals.values))
         ready = np.empty(len(turn.slots), np.int64)
         _match(state["waiting"], state["due"], actuals, turn, self.patience_for_readings, ready)
+        held.hold(state["early"], actuals.where(actuals.time > turn.until[np.searchsorted(turn.slots, actuals.slot)]))
         return {"out": held.release(state["waiting"], turn.slots, ready, len(forecasts.values))}
 
 

@@ -7,21 +7,20 @@ from pydantic import Field
 from headwater.core.batch import NO_INTS, Batch, Floats, Ints, Records, new_batch
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, quoted
-from headwater.core.operator import Operator, Turn
-from headwater.core.rejects import rejected_rows, rejected_schema
-from headwater.core.schema import Column, Schema, filled_mark
+from headwater.core.operator import Turn
+from headwater.core.rejects import rejected_rows, rejected_schema, with_flags
+from headwater.core.schema import Column, Schema
 from headwater.core.settings import PositiveLength, TimeOfDay, time_of_day
-from headwater.core.state import TIMER, Fixed, Ragged, State
+from headwater.core.state import TIMER, Fixed, State
 from headwater.core.times import ALWAYS, DAY, FIXED, WEEK, describe_length, parse_period
 from headwater.models.agenda import CELL, ISSUE, Agenda, Lessons
 from headwater.models.forecaster import Forecaster
-from headwater.operators.features.counters import COUNTER, with_dips
-from headwater.operators.features.lookup import Lookup, SettingsWithSides, check_distinct
+from headwater.operators.features.counters import COUNTER
+from headwater.operators.features.lookup import Lookup, SettingsWithSides, UsesSides
 from headwater.operators.learn import schedule
 from headwater.operators.learn.cadence import CADENCE
 
 LONGEST_HORIZON = 2 * WEEK
-MOST_STEPS = 100_000
 MOST_SIDE_COLUMNS = 40
 
 FORECASTS = {
@@ -31,7 +30,7 @@ FORECASTS = {
 ACTUALS = {"actual": Column(), "error": Column(hidden=True), "spread": Column(hidden=True)}
 
 
-class Forecast(Operator):
+class Forecast(UsesSides):
     """Forecasts one column for every device, each with an online model of its own. See [forecasting](forecasting.md).
 
     Each issue has a row for every step of the device up to the horizon: `forecast` is the median, `mean` adds up over
@@ -61,8 +60,7 @@ class Forecast(Operator):
             raise SettingError("input", "its input is known ahead, so there is nothing to forecast")
         target = _target(settings, schema)
         self.rules = _rules(settings, schema, target)
-        check_distinct(settings.sides)
-        self.lookups = {s.input: Lookup(s, inputs[s.input], 0, context, numbers_only=True) for s in settings.sides}
+        lookups = self.look_up(settings.sides, inputs, 0, context, numbers_only=True)
         self.future, self.measured = (
             [lookup for lookup in self.lookups.values() if lookup.future == future] for future in (True, False)
         )
@@ -86,18 +84,15 @@ class Forecast(Operator):
             "device": Fixed(schedule.DEVICE, start={"cell": ALWAYS, "issued": ALWAYS}),
             "cadence": Fixed(CADENCE),
             "counter": Fixed(COUNTER, (int(schema.columns[target].kind == "counter"),)),
-            **{lookup.name: Ragged() for lookup in self.lookups.values()},
+            **lookups,
             **self.model.layout,
         }
-
-    def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
-        self.lookups[stream].receive(state, rows, present)
 
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         (rows,) = inputs
         memory = schedule.Memory(*(state[name] for name in schedule.Memory._fields))
         room = schedule.Taught._make(np.empty(rows.size, kind) for kind in (np.int64, np.int64, np.int64, float, bool))
-        count, planned, dips = schedule.plan(memory, rows, turn, self.rules, self.zones, self.zone_of.values, room)
+        count, planned, flags = schedule.plan(memory, rows, turn, self.rules, self.zones, self.zone_of.values, room)
         taught = schedule.Taught._make(array[:count] for array in room)
         issues, out = self._questions(planned.astype(np.int64))
         slots, results = rows.slot[taught.row], np.empty((len(ACTUALS), count))
@@ -116,7 +111,7 @@ class Forecast(Operator):
         results[0] = taught.value
         actuals = Batch(slots, taught.time, rows.known[taught.row], taught.time, results).where(taught.opens)
         made = {"out": out, "actuals": actuals}
-        return made | {"rejected": with_dips(rejected_rows(rows, NO_INTS), dips)} if len(dips) else made
+        return made | {"rejected": with_flags(rejected_rows(rows, NO_INTS), flags)} if len(flags) else made
 
     def _questions(self, planned: Ints) -> tuple[Records, Batch]:
         """The planned issues as the model takes them, and their output rows, still without values."""
@@ -125,12 +120,6 @@ class Forecast(Operator):
             return issues, new_batch(0, len(FORECASTS))
         for name in ("slot", "moment", "step", "learned", "count", "stale"):
             issues[name] = planned[:, getattr(schedule, name.upper())]
-        longest = issues[issues["count"].argmax()]
-        if longest["count"] > MOST_STEPS:
-            steps = f"{longest['count']:,} steps of {describe_length(longest['step'])}"
-            raise SettingError(
-                "horizon", f"the horizon holds {steps}, over the limit of {MOST_STEPS:,}. Resample first"
-            )
         issues["first"] = issues["count"].cumsum() - issues["count"]
         out = new_batch(issues["count"].sum(), len(FORECASTS))
         schedule.spell_out(planned, self.zones, self.zone_of.values, out)
@@ -153,7 +142,7 @@ def _side_values(state: State, lookups: list[Lookup], slots: Ints, times: Ints, 
 def _target(settings: Forecast.Settings, schema: Schema) -> str:
     candidates = list(schema.numbers(None if settings.target is None else [settings.target], "target"))
     if len(candidates) > 1:
-        raise SettingError("target", f"it could forecast {quoted(candidates)}. Name one as its `target`")
+        raise SettingError("target", f"{quoted(candidates)} could each be forecast. Name one as `target`")
     return candidates[0]
 
 
@@ -165,6 +154,10 @@ def _rules(settings: Forecast.Settings, schema: Schema, target: str) -> schedule
         raise SettingError("horizon", f"the horizon can be two weeks at most, not {settings.horizon}")
     if horizon.length < schema.step:
         raise SettingError("horizon", f"the horizon is shorter than the input's step of {describe_length(schema.step)}")
+    if schema.step and horizon.length // schema.step > schedule.MOST_STEPS:
+        raise SettingError(
+            "horizon", f"the horizon holds over {schedule.MOST_STEPS:,} steps. Resample to a longer step"
+        )
     daily = settings.at is not None or settings.day is not None
     every = parse_period(settings.every or ("1d" if daily else settings.horizon or "24h"))
     if settings.at and every.unit == FIXED:
@@ -178,5 +171,5 @@ def _rules(settings: Forecast.Settings, schema: Schema, target: str) -> schedule
         step=schema.step,
         delay=schema.delay,
         target=schema.index(target, "target"),
-        filled=schema.index(filled_mark(target), "target") if filled_mark(target) in schema.columns else -1,
+        filled=schema.filled(target),
     )

@@ -9,16 +9,20 @@ from headwater.core import days, queues
 from headwater.core.batch import Batch, Floats, Ints, Record, Records, run_end
 from headwater.core.kernel import hot, kernel, part
 from headwater.core.operator import Turn
+from headwater.core.rejects import GLITCH, TOO_FINE, flag
 from headwater.core.times import DAY, DAYS, NEVER, SILENCE, Period
 from headwater.core.zones import next_boundary, shift, to_local, weekday_of
 from headwater.models import agenda
-from headwater.operators.features.counters import DOUBTED, FIRST, RECOVERED, note_dip, read_counter
+from headwater.operators.features.counters import DOUBTED, FIRST, RECOVERED, read_counter
 from headwater.operators.learn import cadence
 
 DEVICE = np.dtype([("heard", "i8"), ("lag", "i8"), ("cell", "i8"), ("issued", "i8")])
 """When its last reading became known, and how long after its time; that reading's cell; its last forecast's moment."""
 
 HORIZON, TODAY, TOMORROW = range(3)
+
+MOST_STEPS = 100_000
+_MOST_STEPS_PER_STAMP = 2000  # two readings a second apart are no reason to forecast every second of a day
 
 SLOT, MOMENT, STEP, LEARNED, COUNT, STALE, INDEX, PHASE, LOCAL, _WIDTH = range(10)
 """The columns of a planned issue."""
@@ -60,15 +64,15 @@ class Taught(NamedTuple):
 def plan(
     memory: Memory, rows: Batch, turn: Turn, rules: Rules, zones: Ints, zone_of: Ints, taught: Taught
 ) -> tuple[int, Floats, Floats]:
-    """Fill `taught`. Return the number of lessons, the issues, and the counters' dips."""
-    issues, dips, lessons, start = queues.zeros(1, 2), queues.zeros(1, 2), 0, 0
+    """Fill `taught`. Return the number of lessons, the issues, and what was flagged."""
+    issues, flags, lessons, start = queues.zeros(1, 2), queues.zeros(1, 2), 0, 0
     for i in range(len(turn.slots)):
         slot, until = turn.slots[i], turn.until[i]
         end, zone, device = run_end(rows.slot, start, slot), zones[zone_of[slot]], memory.device[slot]
         for row in range(start, end):
             time, known, value = rows.time[row], rows.known[row], rows.values[rules.target, row]
             if memory.due[slot] < known:
-                issues = _fire(issues, memory, slot, zone, rules, known - 1, lessons)
+                issues, flags = _fire(issues, flags, memory, slot, zone, rules, known - 1, lessons)
             if turn.closing and time + rules.delay > known:
                 continue  # a bucket that the end of the data has cut short
             cadence.observe(memory.cadence[slot], zone, time, rules.step)
@@ -77,25 +81,26 @@ def plan(
             if memory.counter.shape[1]:
                 value, glitch = _usage(memory.counter[slot, 0], time, value, memory.cadence[slot].step)
                 if glitch:
-                    dips = note_dip(dips, memory.counter[slot, 0], slot, known, rules.target)
+                    counter = memory.counter[slot, 0]
+                    flags = flag(flags, slot, counter.dip_time, known, GLITCH, rules.target, counter.dip)
             device.heard, device.lag = known, max(known - time, 0)
             if memory.due[slot] == NEVER:
                 memory.due[slot] = next_boundary(zone, max(known, device.issued + 1), rules.every, rules.offset)
-            if not np.isnan(value) and (rules.filled < 0 or rows.values[rules.filled, row] != 1):
+            if not np.isnan(value) and (rules.filled < 0 or not rows.values[rules.filled, row] > 0):
                 _teach(taught, lessons, row, device, memory.cadence[slot], zone, time, value)
                 lessons += 1
-        issues = _fire(issues, memory, slot, zone, rules, until, lessons)
-        if turn.closing and memory.due[slot] != NEVER and device.issued < until:
-            moment = memory.due[slot] = memory.due[slot] if rules.by_appointment else until
-            issues = _fire(issues, memory, slot, zone, rules, moment, lessons)
+        issues, flags = _fire(issues, flags, memory, slot, zone, rules, until, lessons)
+        if turn.ending and memory.due[slot] != NEVER and device.issued < until:
+            moment = memory.due[slot] = memory.due[slot] if rules.by_appointment else max(until, device.heard)
+            issues, flags = _fire(issues, flags, memory, slot, zone, rules, moment, lessons)
         start = end
-    return lessons, issues[queues.head(issues) : queues.tail(issues)], dips[queues.head(dips) : queues.tail(dips)]
+    return lessons, issues[queues.head(issues) : queues.tail(issues)], flags[queues.head(flags) : queues.tail(flags)]
 
 
 @hot
 def _usage(counter: Record, time: int, value: float, step: int) -> tuple[float, bool]:
     """What a counter used in the last step, if that was measured; and whether the reading before was a glitch."""
-    passed = time - (counter.dip_time if counter.dipped and value < counter.level else counter.time)
+    passed = time - (counter.dip_time if counter.dipped and counter.dip < value < counter.level else counter.time)
     meaning, _, used = read_counter(counter, time, value)
     measured = meaning not in (FIRST, DOUBTED) and 0 < passed < 1.5 * step
     return used * (step / passed) if measured else np.nan, meaning == RECOVERED
@@ -109,7 +114,9 @@ def _teach(taught: Taught, i: int, row: int, device: Record, grid: Record, zone:
 
 
 @part
-def _fire(issues: Floats, memory: Memory, slot: int, zone: Ints, rules: Rules, until: int, learned: int) -> Floats:
+def _fire(
+    issues: Floats, flags: Floats, memory: Memory, slot: int, zone: Ints, rules: Rules, until: int, learned: int
+) -> tuple[Floats, Floats]:
     """Plan every issue that is due up to a moment."""
     device, grid = memory.device[slot], memory.cadence[slot]
     while memory.due[slot] <= until:
@@ -121,13 +128,17 @@ def _fire(issues: Floats, memory: Memory, slot: int, zone: Ints, rules: Rules, u
         if grid.step and device.cell > -NEVER:
             start, end = _span(zone, moment, rules)
             first = cadence.index_at(grid, zone, start) + 1
+            count = cadence.index_at(grid, zone, end) + 1 - first
+            if count > min(MOST_STEPS, _MOST_STEPS_PER_STAMP * grid.stamps):
+                flags = flag(flags, slot, moment, moment, TOO_FINE, rules.target, np.nan)
+                continue
             issues = queues.with_room(issues, 1, _WIDTH)
             issue = issues[queues.append(issues)]
             issue[SLOT], issue[MOMENT], issue[STEP], issue[LEARNED] = slot, moment, grid.step, learned
-            issue[INDEX], issue[COUNT] = first, cadence.index_at(grid, zone, end) + 1 - first
+            issue[INDEX], issue[COUNT] = first, count
             issue[PHASE], issue[LOCAL] = grid.phase, grid.local
             issue[STALE] = moment - 2 * (device.lag + grid.step) - (end - moment)
-    return issues
+    return issues, flags
 
 
 @hot

@@ -27,7 +27,7 @@ class Total(Operator):
     """Passes a forecast step's rows on, and adds the whole portfolio's under one more key.
 
     The total's `forecast` and `mean` are both the sum of the devices' means. Its interval is learned from its own
-    errors, since devices err together. It covers the times for which every device of an issue has a row, and its
+    errors, since devices err together. An issue has a total only if all its devices share their times, and the total's
     `actual` is missing unless all of them have reported.
 
     ```yaml
@@ -47,7 +47,7 @@ class Total(Operator):
 
     crosses_keys = True
     patience = HOUR
-    layout = {"times": Ragged(), "interval": Fixed(interval.INTERVAL)}
+    layout = {"times": Ragged(), "interval": Fixed(interval.INTERVAL), "skipped": Fixed(np.int64)}
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         forecasts, actuals = (inputs[name] for name in settings.reads())
@@ -56,6 +56,11 @@ class Total(Operator):
         self.key, self.slot, self.stale = settings.key, context.keys.pin(settings.key), actuals.delay + SILENCE
         self.outputs = {"out": replace(forecasts, actuals=".actuals", total=settings.key), "actuals": actuals}
 
+    def remarks(self, state: State) -> list[str]:
+        skipped = state["skipped"][self.slot]
+        cure = "the devices' steps or stamps differ. Resample them to one step first"
+        return [f"{skipped:,} issues have no total, because {cure}."] if skipped else []
+
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         forecasts, actuals = inputs
         if (forecasts.slot == self.slot).any():
@@ -63,12 +68,13 @@ class Total(Operator):
         sums, truths = new_batch(forecasts.size, len(FORECASTS)), new_batch(actuals.size, len(ACTUALS))
         sums.slot[:], truths.slot[:], truths.values[1:] = self.slot, self.slot, np.nan
         marks = np.zeros(self.slot + 1 + forecasts.slot.max(initial=0))
-        made = _add_up(
+        made, settled, skipped = _add_up(
             state["times"], state["interval"], self.slot, self.stale, forecasts, actuals, marks, sums, truths
         )
+        state["skipped"][self.slot] += skipped
         return {
-            "out": joined([forecasts, sums.take(np.arange(made[0]))]),
-            "actuals": joined([actuals, truths.take(np.arange(made[1]))]),
+            "out": joined([forecasts, sums.take(np.arange(made))]),
+            "actuals": joined([actuals, truths.take(np.arange(settled))]),
         }
 
 
@@ -83,9 +89,9 @@ def _add_up(
     marks: Floats,
     sums: Batch,
     truths: Batch,
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     queue, bounds = times[own], intervals[own]
-    made, settled, start, reading = 0, 0, 0, 0
+    made, settled, skipped, start, reading = 0, 0, 0, 0, 0
     while start < len(forecasts.slot) or reading < len(actuals.slot):
         if start == len(forecasts.slot) or (
             reading < len(actuals.slot) and actuals.known[reading] <= forecasts.known[start]
@@ -99,17 +105,25 @@ def _add_up(
             marks[forecasts.slot[end]] = start + 1
             end += 1
         _learn(queue, bounds, moment - stale)
-        while start < end:
-            stop = start
-            while stop < end and forecasts.time[stop] == forecasts.time[start]:
-                stop += 1
-            if stop - start == devices:
-                queue = queues.with_room(queue, 1, _WIDTH)
-                _issue(queue, bounds, forecasts, start, stop, sums, made)
+        if _on_one_grid(forecasts, start, end, devices):
+            queue = queues.with_room(queue, (end - start) // devices, _WIDTH)
+            for first in range(start, end, devices):
+                _issue(queue, bounds, forecasts, first, first + devices, sums, made)
                 made += 1
-            start = stop
+        else:
+            skipped += 1
+        start = end
     times[own] = queue
-    return made, settled
+    return made, settled, skipped
+
+
+@hot
+def _on_one_grid(forecasts: Batch, start: int, end: int, devices: int) -> bool:
+    """Whether each time of an issue has a row of every device."""
+    same = (end - start) % devices == 0
+    for first in range(start, end - devices + 1, devices):
+        same &= forecasts.time[first] == forecasts.time[first + devices - 1]
+    return same
 
 
 @hot
@@ -129,13 +143,8 @@ def _issue(queue: Floats, bounds: Record, forecasts: Batch, start: int, stop: in
     sums.values[LOWER, made] = max(mean - below * np.sqrt(squares), 0.0 if never_negative else -np.inf)
     sums.values[UPPER, made] = mean + above * np.sqrt(squares)
 
-    place = queues.first_after(queue, _TIME, float(time)) - 1
-    if place < queues.head(queue) or queue[place, _TIME] != time:
-        place += 1
-        queues.insert(queue, place)
-        for field in range(_WIDTH):
-            queue[place, field] = 0.0
-    queue[place, _TIME], queue[place, _DEVICES] = time, stop - start
+    place, _ = queues.row_with(queue, _TIME, float(time))
+    queue[place, _DEVICES] = stop - start
     queue[place, _BELOW], queue[place, _ABOVE] = below, above
 
 
