@@ -27,15 +27,17 @@ def finish():
 
 
 def seconds(*functions, repeats=5):
-    """Each function's median time. They take turns, after one round to warm up."""
-    times = [[] for _ in functions]
-    for _ in range(repeats + 1):
-        for function, taken in zip(functions, times, strict=True):
+    """Each function's median time over runs in a row, after one to warm up."""
+    medians = []
+    for function in functions:
+        taken = []
+        for _ in range(repeats + 1):
             start = time.perf_counter()
             result = function()
             taken.append(time.perf_counter() - start)
             del result
-    return [statistics.median(taken[1:]) for taken in times]
+        medians.append(statistics.median(taken[1:]))
+    return medians
 
 
 class Usage(NamedTuple):

@@ -6,7 +6,7 @@ from measuring import finish, seconds, show
 from workloads import FORECASTS, WINDOWS, fleet, run, sensors
 
 WORK = {
-    "forecasts": (FORECASTS, fleet, (200, 100), (200, 1000), (2000, 100)),
+    "forecasts": (FORECASTS, fleet, (100, 100), (100, 1000), (1000, 100)),
     "windows": (WINDOWS, sensors, (200_000, 100), (2_000_000, 100), (2_000_000, 1000)),
 }
 

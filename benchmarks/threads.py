@@ -7,7 +7,7 @@ from os import environ
 
 from measuring import finish, show
 
-WORK = {"forecasts": "FORECASTS, fleet(200, 730)", "windows": "WINDOWS, sensors(1_000_000, 100)"}
+WORK = {"forecasts": "FORECASTS, fleet(200, 365)", "windows": "WINDOWS, sensors(1_000_000, 100)"}
 
 
 def timed(work, threads):

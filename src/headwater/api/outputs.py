@@ -10,7 +10,7 @@ from headwater.core.batch import Batch, empty_batch
 from headwater.core.times import to_datetime
 from headwater.engine.graph import Parts
 from headwater.flow.plan import Plan
-from headwater.formats.frames import to_frame, without_hidden
+from headwater.formats.frames import frame_of_dicts, to_frame, without_hidden
 from headwater.formats.rejected import rejected_by_step, rejected_frame
 
 
@@ -50,6 +50,8 @@ class Outputs(Mapping[str, pl.DataFrame]):
             return pl.DataFrame()
         schema, context = self._plan.schemas[name], self._plan.context
         batches = list(self._batches(name)) or [(empty_batch(schema.width), context.keys.names)]
+        if len(batches) == 1 and batches[0][0].size == 1:
+            return frame_of_dicts(self.rows(name), schema)
         frames = [to_frame(rows, schema, context.texts, names) for rows, names in batches]
         frame = frames[0] if len(frames) == 1 else pl.concat(frames)
         return frame if schema.all_visible else without_hidden(frame.lazy(), schema).collect()

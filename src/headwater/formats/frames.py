@@ -14,7 +14,7 @@ from headwater.core.keys import Texts
 from headwater.core.schema import Column, Schema
 
 UTC_TIME = pl.Datetime("us", "UTC")
-_TYPES = {"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}
+_TYPES = {"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean, "text": pl.String}
 
 
 def as_frame(table: Any) -> pl.DataFrame:
@@ -69,15 +69,17 @@ class RowArrays:
     """Rows from `RowReader` as arrays, with slots for their keys."""
 
     def __init__(self, rows: pl.DataFrame, schema: Schema, delay: int, context: Context) -> None:
-        names = rows["key"].unique().sort()
-        self.slot: Ints = context.keys.slots_of(names)[rows["key"].cast(pl.Enum(names)).to_physical().to_numpy()]
+        keys = rows.lazy().select("key")  # a lazy frame works on all cores
+        names = keys.unique().collect().to_series().sort()
+        codes = keys.select(pl.col("key").cast(pl.Enum(names)).to_physical()).collect().to_series()
+        self.slot: Ints = context.keys.slots_of(names)[codes.to_numpy()]
         self._time, self._known, self._delay = rows["time"].to_numpy(), rows["known"].to_numpy(), delay
         self._issued = rows["issued"].to_numpy() if schema.revised else None
         self._values = []
         for column in rows.get_columns()[4:]:
             if column.dtype == pl.String:
-                codes = {text: context.texts.code(text) for text in column.drop_nulls().unique()}
-                column = column.replace_strict(codes, default=None, return_dtype=pl.Float64)
+                by_text = {text: context.texts.code(text) for text in column.drop_nulls().unique()}
+                column = column.replace_strict(by_text, default=None, return_dtype=pl.Float64)
             self._values.append(column.to_numpy())
 
     def take(self, order: Ints) -> Batch:
@@ -97,12 +99,9 @@ def to_frame(rows: Batch, schema: Schema, texts: Texts, names: NDArray[Any]) -> 
     if rows.size > len(keys):
         keys = keys.gather(np.repeat(np.arange(len(keys), dtype=np.uint32), np.diff(starts)))
     columns = [keys, *(pl.Series(name, moments).cast(UTC_TIME) for name, moments in stamps.items())]
-    if rows.size == 1 and schema.width > 8 and not schema.special_columns:
-        # Turning one column on its side is much quicker than making a series of each value.
-        row = pl.Series(rows.values[:, 0], nan_to_null=True).to_frame().transpose(column_names=schema.names)
-        return pl.DataFrame(columns).hstack(row)
-    for (name, column), values in zip(schema.columns.items(), rows.values, strict=True):
-        columns.append(_typed(pl.Series(name, values, nan_to_null=True), column, texts))
+    holes = np.isnan(rows.values.min(axis=1, initial=0)).tolist()  # Polars' own search would hold the GIL
+    for (name, column), values, has_nan in zip(schema.columns.items(), rows.values, holes, strict=True):
+        columns.append(_typed(pl.Series(name, values, nan_to_null=has_nan), column, texts))
     return pl.DataFrame(columns)
 
 
@@ -111,6 +110,13 @@ def _typed(values: pl.Series, column: Column, texts: Texts) -> pl.Series:
         words = {code: texts.by_code[code] for code in values.drop_nulls().unique()}
         return values.alias("code").replace_strict(words, default=None, return_dtype=pl.String).alias(values.name)
     return values if column.type == "number" else values.cast(_TYPES[column.type], strict=False)
+
+
+def frame_of_dicts(rows: list[dict[str, Any]], schema: Schema) -> pl.DataFrame:
+    """For a row or two, this is much quicker than making a series of each column."""
+    # Polars takes longer over a schema than over the values, so only the types that it cannot see are given.
+    unseen = {name: _TYPES[schema.columns[name].type] for name, value in rows[0].items() if value is None}
+    return pl.from_dicts(rows, schema_overrides=unseen or None)
 
 
 def without_hidden(rows: pl.LazyFrame, schema: Schema) -> pl.LazyFrame:

@@ -170,6 +170,11 @@ class RowReader:
         values, flaws = self._values(table)
         rows = table.select("key", time=time, issued=issued, known=known).hstack(values)
 
+        if not (flaws or "arrived" in stamps or rows["key"].has_nulls()) and all(
+            _surely_fine(s, now) for s in (issued, *stamps)
+        ):
+            return rows, _NONE
+
         # Later entries take precedence.
         faults = [(pl.all_horizontal(pl.nth(range(4, rows.width)).is_null()) & flaw, why) for flaw, why, _ in flaws]
         if not self.reading.known_ahead:
@@ -217,6 +222,11 @@ class RowReader:
                     flaws.append((outside, "out of range", name))
             values.append(numbers.alias(str(place)))
         return values, flaws
+
+
+def _surely_fine(stamps: pl.Series, now: int) -> bool:
+    moments = stamps.to_numpy()
+    return not stamps.has_nulls() and moments.min(initial=now) >= EARLIEST and moments.max(initial=now) <= now
 
 
 def _with_passes(table: pl.DataFrame) -> pl.DataFrame:

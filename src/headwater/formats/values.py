@@ -1,5 +1,7 @@
 """Columns of raw cells to numbers or text."""
 
+import math
+
 import polars as pl
 
 from headwater.core.errors import SettingError
@@ -27,9 +29,8 @@ def _ungrouped(text: pl.Series) -> pl.Series:
 def as_key(column: pl.Series) -> pl.Series:
     if column.dtype.is_float() and (column.drop_nans() % 1 == 0).all():
         column = column.cast(pl.Int64, strict=False)  # pandas turns whole numbers into floats if one is missing
-    text = column.alias("key").cast(pl.String).str.strip_chars()
-    blank = text == ""
-    return text.set(blank.fill_null(False), None) if blank.any() else text
+    text = pl.col("key").cast(pl.String).str.strip_chars()
+    return column.to_frame("key").lazy().select(pl.when(text != "").then(text)).collect().to_series()
 
 
 def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:
@@ -87,7 +88,7 @@ def as_numbers(column: pl.Series, missing: list[str], decimal_comma: bool) -> tu
             unreadable = numbers.is_null() & text.is_not_null()
     if marks := pl.Series(missing, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls().to_list():
         numbers = numbers.set(numbers.is_in(marks).fill_null(False), None)
-    if (infinite := numbers.is_infinite()).any():
+    if not math.isfinite(numbers.sum()) and (infinite := numbers.is_infinite()).any():
         infinite = infinite.fill_null(False)
         numbers, unreadable = numbers.set(infinite, None), infinite if unreadable is None else unreadable | infinite
     return numbers, unreadable
