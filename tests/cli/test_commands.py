@@ -117,5 +117,5 @@ def test_one_glitch_does_not_drown_the_summary(capsys):
     rows.with_columns(rows["load"].scatter(300, 1e30)).write_csv("glitch.csv")
     assert headwater("forecast glitch.csv") == 0
     out = capsys.readouterr().out
-    assert "leave out 1 rows" in out
+    assert "leave out 1 of the readings" in out
     assert float(out.split("Error")[1].split("%")[0]) < 20

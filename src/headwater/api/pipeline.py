@@ -20,7 +20,7 @@ from headwater.engine.engine import Engine
 from headwater.engine.graph import Parts
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
-from headwater.formats.frames import RowArrays, as_frame
+from headwater.formats.frames import RowArrays, as_frame, coded, slots_of
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, infer_layout
 from headwater.formats.rejected import rejected_frame
 from headwater.formats.single import SingleRowReader
@@ -187,7 +187,7 @@ class Pipeline:
             engine.feed({source: rows}, dict.fromkeys(engine.shared, max(rows["known"][-1] - 1, ALWAYS)))
             return
         rows = rows.with_columns(pl.col("known").clip(upper_bound=arrival))
-        table = RowArrays(rows, schema, reader.delay, engine.plan.context)
+        table = RowArrays(rows, slots_of([coded(rows["key"])], engine.keys), schema, reader.delay, engine.plan.context)
         engine.arrive(source, table.take(order_by_slot(table.slot)), np.unique(table.slot), arrival)
 
     def _collect(self, streams: dict[str, Parts]) -> None:

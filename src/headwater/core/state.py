@@ -51,8 +51,12 @@ class Fixed:
     start: float | Mapping[str, float] = field(default_factory=dict)
 
     def grown(self, data: NDArray[Any] | None, capacity: int) -> NDArray[Any]:
-        fresh = np.repeat(self._fresh(), capacity - (0 if data is None else len(data)), axis=0)
-        return fresh if data is None else np.concatenate([data, fresh], dtype=fresh.dtype)
+        grown, old = np.zeros((capacity, *self.shape), self.dtype), 0 if data is None else len(data)
+        if data is not None:
+            grown[:old] = data
+        if self.start:  # zeros take no memory until their slot is used
+            grown[old:] = self._fresh()
+        return grown
 
     def describe(self) -> str:
         return f"{np.dtype(self.dtype).descr} {list(map(int, self.shape))}"

@@ -15,7 +15,7 @@ from headwater.engine.graph import WHOLE, Graph, Node, Parts, Pass
 from headwater.engine.merge import Merged
 from headwater.engine.workers import Workers
 from headwater.flow.plan import Plan, Step
-from headwater.formats.frames import RowArrays
+from headwater.formats.frames import RowArrays, coded, slots_of
 
 CELLS_AT_WORK = 60
 """Beside its values, a row takes about this many: its stamps, and the copies that steps make on the way."""
@@ -115,7 +115,7 @@ class Engine:
     def _advance(self, frames: Mapping[str, pl.DataFrame], until: Mapping[str, int]) -> None:
         plan = self.plan
         tables = {
-            name: RowArrays(rows, plan.schemas[name], plan.readers[name].delay, plan.context)
+            name: RowArrays(rows, self._slots(rows["key"]), plan.schemas[name], plan.readers[name].delay, plan.context)
             for name, rows in frames.items()
             if rows.height
         }
@@ -132,6 +132,11 @@ class Engine:
         self._emit(self.graph.run(streams, Pass(bounds)))
         for batches in streams.values():
             self.largest = max(self.largest, sum(rows.values.size + rows.size * CELLS_AT_WORK for rows in batches))
+
+    def _slots(self, keys: pl.Series) -> Ints:
+        size = max(_SMALLEST_PART, -(-len(keys) // self.graph.workers.count))
+        pieces = [keys[start : start + size] for start in range(0, len(keys), size)]
+        return slots_of(self.graph.workers.map(coded, pieces), self.keys)
 
     def _bounds(self, tables: list[tuple[Ints, Ints]]) -> list[int]:
         """Ranges of slots that share out the largest table's rows."""

@@ -1,6 +1,6 @@
 """Polars frames to batches, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from headwater.core.batch import NO_INTS, Batch, Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
-from headwater.core.keys import Texts
+from headwater.core.keys import Keys, Texts
 from headwater.core.schema import Column, Schema
 
 UTC_TIME = pl.Datetime("us", "UTC")
@@ -65,14 +65,24 @@ def _from_pandas(table: Any) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-class RowArrays:
-    """Rows from `RowReader` as arrays, with slots for their keys."""
+def coded(keys: pl.Series) -> tuple[list[str], Ints]:
+    """The different keys, and each row's place among them."""
+    names = pl.Categories.random()
+    codes = keys.cast(pl.Categorical(names))
+    return names.to_series().to_list(), codes.to_physical().to_numpy()
 
-    def __init__(self, rows: pl.DataFrame, schema: Schema, delay: int, context: Context) -> None:
-        keys = rows.lazy().select("key")  # a lazy frame works on all cores
-        names = keys.unique().collect().to_series().sort()
-        codes = keys.select(pl.col("key").cast(pl.Enum(names)).to_physical()).collect().to_series()
-        self.slot: Ints = context.keys.slots_of(names)[codes.to_numpy()]
+
+def slots_of(pieces: Sequence[tuple[list[str], Ints]], keys: Keys) -> Ints:
+    """Each row's slot, from `coded` pieces of a column. New keys get theirs in order of name, however it was cut."""
+    keys.slots_of(sorted({name for names, _ in pieces for name in names} - keys.slots.keys()))
+    return np.concatenate([keys.slots_of(names).take(codes) for names, codes in pieces])
+
+
+class RowArrays:
+    """Rows from `RowReader` as arrays."""
+
+    def __init__(self, rows: pl.DataFrame, slots: Ints, schema: Schema, delay: int, context: Context) -> None:
+        self.slot = slots
         self._time, self._known, self._delay = rows["time"].to_numpy(), rows["known"].to_numpy(), delay
         self._issued = rows["issued"].to_numpy() if schema.revised else None
         self._values = []

@@ -29,8 +29,12 @@ def _ungrouped(text: pl.Series) -> pl.Series:
 def as_key(column: pl.Series) -> pl.Series:
     if column.dtype.is_float() and (column.drop_nans() % 1 == 0).all():
         column = column.cast(pl.Int64, strict=False)  # pandas turns whole numbers into floats if one is missing
-    text = pl.col("key").cast(pl.String).str.strip_chars()
-    return column.to_frame("key").lazy().select(pl.when(text != "").then(text)).collect().to_series()
+    keys, text = column.to_frame("key").lazy().select(pl.col("key").cast(pl.String)), pl.col("key").str.strip_chars()
+    tidy = pl.when(text != "").then(text)
+    # There are far fewer keys than rows, and usually none of them needs tidying.
+    if keys.unique().select(tidy.eq_missing(pl.col("key")).all()).collect().item():
+        return keys.collect().to_series()
+    return keys.select(tidy).collect().to_series()
 
 
 def infer_type(column: pl.Series, missing: list[str]) -> tuple[ValueType, bool]:

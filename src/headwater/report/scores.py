@@ -75,7 +75,7 @@ def score(results: Results, step: str) -> Scores:
     is_total = pl.col("key") == total_key if total_key else pl.lit(False)
     if wild_count:
         results.notes.append(
-            f"The figures leave out {wild_count:,} rows whose reading is over {_WILD} times any forecast."
+            f"The figures leave out {wild_count:,} of the readings, which are over {_WILD} times any forecast."
         )
     total = _with_shares(devices.filter(is_total))
     return Scores(
