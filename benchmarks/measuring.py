@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -27,8 +26,11 @@ def finish():
 
 
 def seconds(*functions, repeats=5):
-    """Each function's median time over runs in a row, after one to warm up."""
-    medians = []
+    """Each function's best time over runs in a row, after one to warm up.
+
+    A virtual machine may hand freed memory back to its host, and getting it again can cost more than the work itself.
+    """
+    best = []
     for function in functions:
         taken = []
         for _ in range(repeats + 1):
@@ -36,8 +38,8 @@ def seconds(*functions, repeats=5):
             result = function()
             taken.append(time.perf_counter() - start)
             del result
-        medians.append(statistics.median(taken[1:]))
-    return medians
+        best.append(min(taken[1:]))
+    return best
 
 
 class Usage(NamedTuple):
