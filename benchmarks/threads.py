@@ -11,7 +11,8 @@ WORK = {"forecasts": "FORECASTS, fleet(200, 365)", "windows": "WINDOWS, sensors(
 
 
 def timed(work, threads):
-    code = f"from workloads import *; from measuring import *; w = {work}; print(*seconds(lambda: run(*w, {threads}), repeats=3))"
+    code = f"from workloads import *; from measuring import *; w = {work}; "
+    code += f"print(*seconds(lambda: run(*w, {threads}), repeats=3))"
     settings = {"env": environ | {"POLARS_MAX_THREADS": str(threads)}, "cwd": sys.path[0]}
     return float(subprocess.check_output([sys.executable, "-B", "-c", code], **settings))
 

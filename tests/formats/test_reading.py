@@ -67,6 +67,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
         (CLEAN.partition("\n")[2], "expected a header"),
         ("time;x\n2024-01-01;987\n2024-01-02;1.012\n2024-01-03;995\n", "may mark thousands"),
         ("date,time,x\n2024-01-01,10:00,1\n", "Join date and time"),
+        ("Export,Site A,kWh\n" + CLEAN, "second header"),
         ("from,to,kwh\n2024-01-01,2024-01-02,1\n", "could each be the time"),
         (CLEAN.replace("2024", "2124"), "in the future"),
     ],

@@ -82,6 +82,8 @@ def infer_layout(sample: pl.DataFrame, reading: ReadingSettings, partial: bool =
     time, issued = _time_columns(sample, rest, reading)
     stamps = [parse_stamps(sample[name], reading.time_format).micros.alias(name) for name in (time, issued) if name]
     _check_stamps(sample[time], stamps[0])
+    if sample.height > 1 and stamps[0][0] is None:
+        _refuse_second_header(sample.row(0))
     rest = {name: column for name, column in rest.items() if name not in (time, issued)}
     found = {name: infer_type(column, reading.missing) for name, column in rest.items() if name != "key"}
     types = {name: type_ for name, (type_, _) in found.items()}
@@ -174,6 +176,19 @@ def _time_columns(
 
     runs = [name for name in others if name != time and made_before(name)]
     return time, issued or (runs[0] if len(runs) == 1 else None)
+
+
+def _refuse_second_header(cells: tuple[object, ...]) -> None:
+    """Either line could hold the columns' names, and in a wide table those are the devices'."""
+    words = [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
+    if (
+        len(words) > 1
+        and not any(re.match(r"[+-]?\d", word) for word in words)
+        and all(isinstance(cell, str | None) for cell in cells)
+    ):
+        raise SettingError(
+            "time", f"its first row ({quoted(words, 4)}) looks like a second header. Keep one line of names"
+        )
 
 
 def _check_stamps(cells: pl.Series, micros: pl.Series) -> None:
