@@ -218,9 +218,8 @@ def _key(
 
     def could_be_key(name: str) -> bool:
         cells = as_key(columns[name])
-        numbered = cells.str.contains(r"^\d+$").all() and (
-            _KEY_NAME.search(name) or ((cells.str.len_chars() >= 6).all() and cells.n_unique() < rows / 4)
-        )
+        long_and_few = (cells.str.len_chars() >= 8).all() and cells.n_unique() < rows / 4  # like serial numbers
+        numbered = cells.str.contains(r"^\d+$").all() and (_KEY_NAME.search(name) or long_and_few)
         names_things = bool(numbered) or (
             types[name] == "text" and not _holds_stamps(columns[name], reading.time_format)
         )
