@@ -78,11 +78,11 @@ class Pipeline:
         table = as_frame(rows)
         pushes = [(source, table, arrival)] if table.height else []
         if self._engine is None and not self._failure:
-            if not pushes or not self._learn_columns(source, table):
-                self._early += pushes
-                return Outputs(self._names, None)
+            started = pushes and self._learn_columns(source, table)
             self._early += pushes
             pushes = []
+            if not started:
+                return Outputs(self._names, None)
         engine = self._running()
         new = [self._read(engine, *push) for push in pushes]
         with self._changing() as outputs:

@@ -96,6 +96,14 @@ def run_end(slots: Ints, start: int, slot: int) -> int:
     return start
 
 
+@hot
+def has_value(rows: Batch, row: int, columns: Ints) -> bool:
+    found = False
+    for column in columns:
+        found |= not np.isnan(rows.values[column, row])
+    return found
+
+
 def new_batch(size: int, width: int) -> Batch:
     """A batch for a kernel to fill."""
     slot, time, known, issued = np.empty((4, size), np.int64)

@@ -36,6 +36,10 @@ class Turn(NamedTuple):
     ending: bool = False
     """They close because the data ends, and not because they are being forgotten."""
 
+    def until_of(self, rows: Batch) -> Ints:
+        """For each row, its slot's `until`."""
+        return self.until[self.slots.searchsorted(rows.slot)]
+
 
 class Operator(ABC):
     """A step: settings, a state layout, and a function from rows to rows.

@@ -41,14 +41,8 @@ def flag(flags: Floats, slot: int, time: int, known: int, reason: int, column: i
     """Add a complaint about one value, which may be an earlier batch's, to a queue for `with_flags`."""
     flags = queues.with_room(flags, 1, _WIDTH)
     row = flags[queues.append(flags)]
-    row[_SLOT], row[_TIME], row[_KNOWN], row[_REASON], row[_COLUMN], row[_VALUE] = (
-        slot,
-        time,
-        known,
-        reason,
-        column,
-        value,
-    )
+    row[_SLOT], row[_TIME], row[_KNOWN] = slot, time, known
+    row[_REASON], row[_COLUMN], row[_VALUE] = reason, column, value
     return flags
 
 

@@ -81,7 +81,7 @@ class Schema:
         """A column's place in `values`. If there is none, the error blames `setting`."""
         if name not in self.columns:
             raise SettingError(setting, f'there is no column "{name}". {suggest(name, self.visible)}')
-        return list(self.columns).index(name)
+        return self.names.index(name)
 
     def numbers(self, names: Iterable[str] | None, setting: str) -> dict[str, int]:
         """The places of some numeric columns, or of all."""

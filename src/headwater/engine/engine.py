@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,9 @@ from headwater.engine.workers import Workers
 from headwater.flow.plan import Plan, Step
 from headwater.formats.frames import RowArrays, coded, slots_of
 
+Frames: TypeAlias = Mapping[str, pl.DataFrame]
+"""Rows by source."""
+
 CELLS_AT_WORK = 60
 """Beside its values, a row takes about this many: its stamps, and the copies that steps make on the way."""
 _SMALLEST_PART = 8_000  # rows: below that, a thread costs more than it gains
@@ -30,8 +34,6 @@ class Engine:
         self.plan, self.keys, self._emit = plan, plan.context.keys, emit
         self._forget_after = length_of(plan.flow.settings.forget_after)
         self._capacity = 0
-        self.largest = 0
-        """The most cells that one stream of a fed batch has taken."""
         self.shared: dict[str, SharedClock] = {}
         self.own: dict[str, DeviceClocks] = {}
         self._gates = {name: self._gate(name, timing) for name in plan.readers}
@@ -39,25 +41,27 @@ class Engine:
         self.graph = Graph(nodes, {**self.shared, **self.own}, workers or Workers(), plan.flow)
         self._grow()
 
-    def feed(self, frames: Mapping[str, pl.DataFrame], until: Mapping[str, int]) -> None:
+    def feed(self, frames: Frames, until: Mapping[str, int]) -> int:
         """Take rows from `RowReader`, sorted by known, and move each source's shared clock on to `until`.
 
+        Returns the most cells that one stream took, by which a caller can size the next batch.
         Devices are forgotten at fixed moments, so that it does not depend on how rows are cut into batches.
         """
-        frames, readers = dict(frames), self.plan.readers
         moving = [clock.moment for name, clock in self.shared.items() if until[name] > clock.moment]
-        sweep = min(moving, default=NEVER)
+        sweep, largest = min(moving, default=NEVER), 0
         while (sweep := self._next_sweep(sweep, frames.values(), until)) <= max(until.values()):
-            cuts = {
-                name: rows["known"].search_sorted(sweep - readers[name].delay, "right") for name, rows in frames.items()
-            }
-            self._advance(
-                {name: rows[: cuts[name]] for name, rows in frames.items()},
-                {name: min(sweep, moment) for name, moment in until.items()},
-            )
-            frames = {name: rows[cuts[name] :] for name, rows in frames.items()}
+            known, frames = self.split(frames, sweep)
+            largest = max(largest, self._advance(known, {name: min(sweep, moment) for name, moment in until.items()}))
             self._forget(self._last_active(sweep, until), sweep)
-        self._advance(frames, until)
+        return max(largest, self._advance(frames, until))
+
+    def split(self, frames: Frames, moment: int) -> tuple[Frames, Frames]:
+        """Of rows as `feed` takes them, those that are known by a moment and the rest."""
+        known, rest = {}, {}
+        for name, rows in frames.items():
+            cut = rows["known"].search_sorted(moment - self.plan.readers[name].delay, "right")
+            known[name], rest[name] = rows[:cut], rows[cut:]
+        return known, rest
 
     def arrive(self, source: str, rows: Batch, slots: Ints, now: int) -> None:
         """Take rows of these slots, each of which has its own clock."""
@@ -69,12 +73,13 @@ class Engine:
     def tick(self, now: int) -> None:
         """Let time pass without rows. A shared clock stops just short of now, since rows may yet arrive at it."""
         if self.shared:
-            return self.feed({}, dict.fromkeys(self.shared, now - 1))
+            self.feed({}, dict.fromkeys(self.shared, now - 1))
+            return
         for clocks in self.own.values():
             clocks.tick(now)
         self._emit(self.graph.run({}, Pass()))
         ahead = [gate.state["active"] for name, gate in self._gates.items() if self.plan.schemas[name].ahead]
-        return self._forget(np.max([*ahead, *(clocks.last_arrival() for clocks in self.own.values())], axis=0), now)
+        self._forget(np.max([*ahead, *(clocks.last_arrival() for clocks in self.own.values())], axis=0), now)
 
     def close(self) -> None:
         """Hand over all that is held back. To go on afterwards, restore a snapshot from before."""
@@ -112,7 +117,7 @@ class Engine:
         self.graph.clear(slots)
         self.keys.release(slots)
 
-    def _advance(self, frames: Mapping[str, pl.DataFrame], until: Mapping[str, int]) -> None:
+    def _advance(self, frames: Frames, until: Mapping[str, int]) -> int:
         plan = self.plan
         tables = {
             name: RowArrays(rows, self._slots(rows["key"]), plan.schemas[name], plan.readers[name].delay, plan.context)
@@ -130,8 +135,8 @@ class Engine:
         for name, moment in until.items():
             self.shared[name].advance(moment)
         self._emit(self.graph.run(streams, Pass(bounds)))
-        for batches in streams.values():
-            self.largest = max(self.largest, sum(rows.values.size + rows.size * CELLS_AT_WORK for rows in batches))
+        cells = (sum(rows.values.size + rows.size * CELLS_AT_WORK for rows in parts) for parts in streams.values())
+        return max(cells, default=0)
 
     def _slots(self, keys: pl.Series) -> Ints:
         size = max(_SMALLEST_PART, -(-len(keys) // self.graph.workers.count))

@@ -55,7 +55,7 @@ class Gate(Operator):
         until = np.full_like(turn.until, NEVER - 1) if turn.closing else turn.until
         out = held.release_known(state["waiting"], turn.slots, until, self.width, state["due"])
         if turn.closing and self.wait:
-            return out._replace(known=np.minimum(out.known, turn.until[np.searchsorted(turn.slots, out.slot)]))
+            return out._replace(known=np.minimum(out.known, turn.until_of(out)))
         return out
 
 

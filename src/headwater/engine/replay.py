@@ -8,7 +8,7 @@ import polars as pl
 
 from headwater.core.batch import Ints
 from headwater.core.times import ALWAYS, DAY
-from headwater.engine.engine import CELLS_AT_WORK, Engine
+from headwater.engine.engine import CELLS_AT_WORK, Engine, Frames
 from headwater.store.spool import Spool
 
 BLOCK_CELLS = 16_000_000
@@ -44,9 +44,8 @@ class Replay:
         for low, high in pairwise([ALWAYS - 1, *_cuts(moments, block_rows // _SAMPLE_EVERY, last)]):
             block = {name: self._sorted(name, max(low, begun[name]), high) for name in self.rows}
             for frames, until in self._batches(block, high):
-                self.engine.largest = 0
-                self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
-                self._resize(sum(rows.height for rows in frames.values()), self.engine.largest)
+                cells = self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
+                self._resize(sum(rows.height for rows in frames.values()), cells)
                 progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
 
     def finish(self) -> None:
@@ -79,17 +78,14 @@ class Replay:
         rows, order = self._between(source, low, high).collect(), self.plan.readers[source].order
         return rows if order == ["known"] and rows["known"].is_sorted() else rows.sort(order, maintain_order=True)
 
-    def _batches(self, block: dict[str, pl.DataFrame], last: int) -> Iterator[tuple[dict[str, pl.DataFrame], int]]:
+    def _batches(self, block: Frames, last: int) -> Iterator[tuple[Frames, int]]:
         moments = [rows["known"].gather_every(_STRIDE).to_numpy() + self.delays[name] for name, rows in block.items()]
         sample, place = np.append(np.sort(np.concatenate(moments)), last), 0
         while place < len(sample):
             until = int(sample[min(place + self._batch_rows // _STRIDE, len(sample) - 1)])
             place = int(sample.searchsorted(until, "right"))
-            cuts = {
-                name: rows["known"].search_sorted(until - self.delays[name], "right") for name, rows in block.items()
-            }
-            yield {name: rows[: cuts[name]] for name, rows in block.items()}, until
-            block = {name: rows[cuts[name] :] for name, rows in block.items()}
+            frames, block = self.engine.split(block, until)
+            yield frames, until
 
     def _resize(self, fed: int, cells: int) -> None:
         """How much a row swells often shows only in the data, so batches start small and grow while that is safe."""

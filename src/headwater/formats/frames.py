@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from headwater.core.batch import NO_INTS, Batch, Ints
+from headwater.core.batch import Batch, Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import Keys, Texts
@@ -74,7 +74,7 @@ def coded(keys: pl.Series) -> tuple[list[str], Ints]:
 
 def slots_of(pieces: Sequence[tuple[list[str], Ints]], keys: Keys) -> Ints:
     """Each row's slot, from `coded` pieces of a column. New keys get theirs in order of name, however it was cut."""
-    keys.slots_of(sorted({name for names, _ in pieces for name in names} - keys.slots.keys()))
+    keys.slots_of(sorted({name for names, _ in pieces for name in names if name not in keys.slots}))
     return np.concatenate([keys.slots_of(names).take(codes) for names, codes in pieces])
 
 
@@ -103,7 +103,7 @@ class RowArrays:
 def to_frame(rows: Batch, schema: Schema, texts: Texts, names: NDArray[Any]) -> pl.DataFrame:
     """The rows as users see them, but still with the hidden columns. `names` are the slots' keys."""
     stamps = {"issued": rows.issued, "time": rows.time} if schema.revised else {"time": rows.time}
-    starts = np.flatnonzero(rows.slot[1:] != rows.slot[:-1]) + 1 if rows.size > 1 else NO_INTS
+    starts = np.flatnonzero(rows.slot[1:] != rows.slot[:-1]) + 1
     starts = np.concatenate([[0], starts, [rows.size]])
     keys = pl.Series("key", names[rows.slot[starts[:-1]]].tolist() if rows.size else [], pl.String)
     if rows.size > len(keys):

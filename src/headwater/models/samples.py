@@ -83,11 +83,7 @@ def with_room(kept: Floats, issue: Record, sample: Floats) -> Floats:
 @hot
 def keep(kept: Floats, time: int, sample: Floats) -> None:
     """Of several samples for the same time, each is equally likely to be the one that stays."""
-    row = queues.first_after(kept, _TIME, float(time)) - 1
-    if row < queues.head(kept) or kept[row, _TIME] != time:
-        row += 1
-        queues.insert(kept, row)
-        kept[row, _TIME], kept[row, _ASKED] = time, 0.0
+    row, _ = queues.row_with(kept, _TIME, float(time))
     kept[row, _ASKED] += 1
     asked = int(kept[row, _ASKED])
     # The choice depends on the time alone, so all devices learn from the same issue and their errors can be summed.

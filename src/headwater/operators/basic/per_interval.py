@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headwater.core import held, queues
-from headwater.core.batch import Batch, Floats, Ints, Records
+from headwater.core.batch import Batch, Floats, Ints, Records, has_value
 from headwater.core.kernel import hot, kernel
 from headwater.core.queues import Arrays
 from headwater.core.rejects import LATE, USED
@@ -53,7 +53,7 @@ def combine(
                 )
                 _enter(queue, members, rules, rows, end)
                 memory.due[own] = min(memory.due[own], known)
-            elif _has_value(rules, rows, end):
+            elif has_value(rows, end, rules.columns[: rules.numbers]):
                 verdicts[end] = LATE
             memory.member[rows.slot[end]].newest = rows.time[end]
             end += 1
@@ -65,14 +65,6 @@ def combine(
     for own in range(len(memory.due)):
         if memory.due[own] <= until or (closing and memory.due[own] < NEVER):
             _send(memory, intervals[own], members, rules, own, until, closing)
-
-
-@hot
-def _has_value(rules: Rules, rows: Batch, row: int) -> bool:
-    found = False
-    for c in range(rules.numbers):
-        found |= not np.isnan(rows.values[rules.columns[c], row])
-    return found
 
 
 @hot

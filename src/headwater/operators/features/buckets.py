@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headwater.core import held, queues
-from headwater.core.batch import Batch, Floats, Ints, Record, Records, run_end
+from headwater.core.batch import Batch, Floats, Ints, Record, Records, has_value, run_end
 from headwater.core.kernel import hot, kernel, part
 from headwater.core.operator import Turn
 from headwater.core.queues import Arrays
@@ -68,7 +68,7 @@ def fill(
             if memory.due[slot] < known:
                 done = _send_all(queue, done, device, last, specs, memory.due[slot], device.opened)
             if time <= device.sent:
-                verdicts[row] = LATE if _has_value(rows, row, specs) else 0
+                verdicts[row] = LATE if has_value(rows, row, specs["column"]) else 0
             else:
                 if time > device.opened:
                     if time - device.newest > rules.max_gap:
@@ -96,14 +96,6 @@ def fill(
             memory.due[slot] = NEVER
         buckets[slot], ready[i], start = queue, done, end
     return glitches[queues.head(glitches) : queues.tail(glitches)]
-
-
-@hot
-def _has_value(rows: Batch, row: int, specs: Records) -> bool:
-    found = False
-    for k in range(len(specs)):
-        found |= not np.isnan(rows.values[specs[k].column, row])
-    return found
 
 
 @part

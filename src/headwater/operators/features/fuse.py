@@ -85,7 +85,7 @@ class Fuse(UsesSides):
         for lookup in self.lookups.values():
             if not lookup.future:
                 reached = np.maximum(reached, lookup.reached(state, rows.slot, rows.time))
-        deadline, until = rows.known + self.wait, turn.until[np.searchsorted(turn.slots, rows.slot)]
+        deadline, until = rows.known + self.wait, turn.until_of(rows)
         if turn.closing:
             deadline = np.where(reached <= deadline, deadline, np.clip(until, rows.known, deadline))
         ready = (np.minimum(reached, deadline) <= until) | turn.closing

@@ -43,7 +43,7 @@ class JoinActuals(Operator):
         actuals = held.release_all(state["early"], turn.slots, len(actuals.values))
         ready = np.empty(len(turn.slots), np.int64)
         _match(state["waiting"], state["due"], actuals, turn, self.patience_for_readings, ready)
-        held.hold(state["early"], actuals.where(actuals.time > turn.until[np.searchsorted(turn.slots, actuals.slot)]))
+        held.hold(state["early"], actuals.where(actuals.time > turn.until_of(actuals)))
         return {"out": held.release(state["waiting"], turn.slots, ready, len(forecasts.values))}
 
 
