@@ -9,7 +9,8 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -
 demo: .venv/has-demo
 	$(BIN)/headwater demo
 
-test: .venv/has-test
+# The tests of Kafka need its server, which takes Java 17 and Maven. Without those they are skipped.
+test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka)
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/has-lint
@@ -21,7 +22,7 @@ lint: .venv/has-lint
 docs: .venv/has-demo
 	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; text = reference(); open('docs/reference.md', 'w').write(text)"
 
-benchmarks: .venv/has-benchmarks
+benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install-check: $(UV)
@@ -31,13 +32,18 @@ constraints: $(UV)
 	$(UV) pip compile --quiet pyproject.toml --all-extras --group test --group lint --group benchmarks --upgrade \
 		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
+.tools/kafka: tests/kafka-server.xml | $(UV)
+	rm -rf $@ $@.part
+	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $@.part)
+	mv $@.part $@
+
 $(UV):
 	$(PYTHON) -m venv .tools
 	.tools/bin/pip install --quiet uv
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[demo]"
+	$(INSTALL) --editable ".[demo,kafka,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

@@ -1,6 +1,10 @@
 import os
+import shutil
+from contextlib import ExitStack
 
 import pytest
+import running
+import servers
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -13,6 +17,38 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def mosquitto():
+    """Starts brokers with some lines of configuration."""
+    if not servers.MOSQUITTO:
+        pytest.skip("Mosquitto is not installed. On Debian: apt install mosquitto")
+    with ExitStack() as stack:
+        yield lambda *lines, **options: stack.enter_context(servers.Mosquitto(*lines, **options))
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    if not (servers.KAFKA_LIBRARIES.is_dir() and shutil.which("java")):
+        pytest.skip("Kafka is not installed. With Java 17 and Maven, `make test` fetches it")
+    with servers.Kafka() as server:
+        yield server
+
+
+@pytest.fixture
+def live(tmp_path):
+    """Starts live runs in threads, or as processes, on one state folder."""
+    with ExitStack() as stack:
+        yield lambda flow, process=False, **options: stack.enter_context(
+            (running.Process if process else running.Thread)(flow, tmp_path, **options)
+        )
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"mosquitto", "kafka"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture

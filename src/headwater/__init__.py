@@ -7,14 +7,25 @@ from headwater.core.errors import HeadwaterError
 
 if TYPE_CHECKING:
     from headwater.api.forecast import forecast
+    from headwater.api.live import run_live, verify
     from headwater.api.pipeline import Pipeline
+    from headwater.api.query import query
     from headwater.api.read import read
     from headwater.api.run import check, run
 
-__all__ = ["HeadwaterError", "Pipeline", "check", "forecast", "read", "run"]
+__all__ = ["HeadwaterError", "Pipeline", "check", "forecast", "query", "read", "run", "run_live", "verify"]
 
 # Loaded on first use, so that `import headwater` and `headwater --help` stay quick.
-_MODULES = {"Pipeline": "pipeline", "check": "run", "forecast": "forecast", "read": "read", "run": "run"}
+_MODULES = {
+    "Pipeline": "pipeline",
+    "check": "run",
+    "forecast": "forecast",
+    "query": "query",
+    "read": "read",
+    "run": "run",
+    "run_live": "live",
+    "verify": "live",
+}
 
 
 def __getattr__(name: str) -> Any:

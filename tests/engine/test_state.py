@@ -64,12 +64,11 @@ def test_a_correction_changes_nothing_issued_until_relearn(tmp_path):
     assert_same(relearned["step"], apply({"type": "forecast"}, fixed))
 
 
-def test_a_changed_flow_needs_relearn(tmp_path):
+def test_a_changed_flow_says_so_and_starts_over_from_the_stored_history(tmp_path, caplog):
     in_runs(tmp_path, ROWS.filter(before(6)))
     changed = flow_of({"type": "forecast", "horizon": "6h"}, {"delay": "1h"})
-    with pytest.raises(hw.HeadwaterError, match="--relearn"):
-        in_runs(tmp_path, ROWS.filter(~before(6)), flow=changed)
-    results = hw.run(changed, {"rows": ROWS.filter(~before(6))}, state=tmp_path, relearn=True)
+    results = in_runs(tmp_path, ROWS.filter(~before(6)), flow=changed)
+    assert "the flow has changed" in caplog.text
     assert_same(results["step"], hw.run(changed, {"rows": ROWS})["step"])
 
 
@@ -83,11 +82,11 @@ def test_a_failed_run_leaves_the_state_as_it_was(tmp_path):
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: bytes(len(data))]
 )
-def test_a_damaged_checkpoint_is_refused(damage, tmp_path):
-    in_runs(tmp_path, ROWS)
+def test_the_stored_history_makes_up_for_a_damaged_checkpoint(damage, tmp_path, caplog):
+    in_runs(tmp_path, ROWS.filter(before(6)))
     (tmp_path / "checkpoint.npz").write_bytes(damage((tmp_path / "checkpoint.npz").read_bytes()))
-    with pytest.raises(hw.HeadwaterError, match="damaged"):
-        in_runs(tmp_path, ROWS)
+    assert_same(in_runs(tmp_path, ROWS.filter(~before(6)))["step"], apply({"type": "forecast"}, ROWS))
+    assert "is damaged" in caplog.text
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):

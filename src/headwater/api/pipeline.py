@@ -1,7 +1,6 @@
 """A flow inside a program of your own."""
 
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -9,18 +8,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from headwater.api.outputs import Outputs
-from headwater.core.batch import order_by_slot
 from headwater.core.errors import HeadwaterError, quoted, suggest
-from headwater.core.times import ALWAYS, to_moment
-from headwater.engine.engine import Engine
+from headwater.core.times import to_moment, wall_clock
+from headwater.engine.driver import Driver, share_a_clock
 from headwater.engine.graph import Parts
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
-from headwater.formats.frames import RowArrays, as_frame, coded, slots_of
+from headwater.formats.frames import as_frame
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, infer_layout
 from headwater.formats.rejected import rejected_frame
 from headwater.formats.single import SingleRowReader
@@ -42,20 +39,17 @@ class Pipeline:
         self._names = [*self._flow.sources, *self._flow.steps, "rejected"]
         self._layouts: dict[str, TableLayout] = {}
         self._early: list[tuple[str, pl.DataFrame, int]] = []
-        self._engine: Engine | None = None
+        self._driver: Driver | None = None
         self._singles: dict[str, SingleRowReader] = {}
         self._outputs = Outputs(self._names, None)
         self._failure: BaseException | None = None
-        readings = [source.settings for source in self._flow.sources.values() if not source.settings.known_ahead]
-        self._shared = any(reading.arrived for reading in readings)
-        if self._shared and not all(reading.arrived for reading in readings):
-            raise HeadwaterError("in a pipeline, either all sources name an `arrived` column or none does")
+        self._shared = share_a_clock({name: source.settings for name, source in self._flow.sources.items()})
         if state is not None:
             about, arrays = read_checkpoint(Path(state))
             self._layouts = {name: TableLayout(**layout) for name, layout in about.get("layouts", {}).items()}
             if self._layouts.keys() != self._flow.sources.keys() or self._start().plan.fingerprint() != about["flow"]:
                 raise HeadwaterError(f"{state} was not saved by a pipeline of this flow")
-            self._running().restore(arrays)
+            self._running().engine.restore(arrays)
 
     def push(self, source: str, rows: Any, *, now: datetime | None = None) -> Outputs:
         """Give a source a row as a dict, a list of such, or a frame. `now` is their arrival, by default the present.
@@ -63,12 +57,12 @@ class Pipeline:
         Steps are built once every source's columns are known, from its settings or from its first rows. Rows that
         come sooner are kept, and their results come with the push that completes the picture.
         """
-        arrival = time.time_ns() // 1000 if now is None else _moment(now)
+        arrival = wall_clock() if now is None else _moment(now)
         single = self._singles.get(source) if type(rows) is dict else None
-        if single and self._engine and (batch := single.read(rows, arrival)):
-            outputs = self._outputs = Outputs(self._names, self._engine.plan)
+        if single and self._driver and (batch := single.read(rows, arrival)):
+            outputs = self._outputs = Outputs(self._names, self._driver.plan)
             try:
-                self._engine.arrive(source, batch, batch.slot, arrival)
+                self._driver.engine.arrive(source, batch, batch.slot, arrival)
             except BaseException as error:
                 self._fail(error)
                 raise
@@ -77,45 +71,40 @@ class Pipeline:
             raise HeadwaterError(f'there is no source "{source}". {suggest(source, self._flow.sources)}')
         table = as_frame(rows)
         pushes = [(source, table, arrival)] if table.height else []
-        if self._engine is None and not self._failure:
+        if self._driver is None and not self._failure:
             started = pushes and self._learn_columns(source, table)
             self._early += pushes
             pushes = []
             if not started:
                 return Outputs(self._names, None)
-        engine = self._running()
-        new = [self._read(engine, *push) for push in pushes]
+        driver = self._running()
+        new = [self._read(*push) for push in pushes]
         with self._changing() as outputs:
             while self._early:
-                self._deliver_early(engine, outputs, *self._early.pop(0))
+                self._deliver_early(outputs, *self._early.pop(0))
             for usable, rejected in new:
                 outputs.reject(rejected)
-                self._deliver(engine, source, usable, arrival)
+                driver.deliver({source: usable}, arrival)
         return outputs
 
     def tick(self, now: datetime | None = None) -> Outputs:
         """Let the clocks of silent devices run on: their buckets close, their forecasts are issued, and in the end
         they are forgotten. Call it every second or so when rows are live."""
-        if self._engine is None and not self._failure:
+        if self._driver is None and not self._failure:
             return Outputs(self._names, None)
         with self._changing() as outputs:
-            self._running().tick(_moment(now or datetime.now(UTC)))
+            self._running().engine.tick(_moment(now or datetime.now(UTC)))
         return outputs
 
     def flush(self) -> Outputs:
         """What would come out if the data ended here: open buckets and last forecasts. The state stays as it is."""
-        engine = self._running()
-        before = engine.snapshot()
         with self._changing() as outputs:
-            if engine.shared:  # the last moment is complete now
-                engine.feed({}, {name: clock.moment + 1 for name, clock in engine.shared.items()})
-            engine.close()
-            engine.restore(before)
+            self._running().flush()
         return outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to a file, for `Pipeline(flow, state=path)`."""
-        engine = self._running()
+        engine = self._running().engine
         layouts = {name: asdict(layout) for name, layout in self._layouts.items()}
         write_checkpoint(
             Path(path), Checkpoint({"flow": engine.plan.fingerprint(), "layouts": layouts}, engine.snapshot())
@@ -138,57 +127,38 @@ class Pipeline:
         self._layouts = layouts
         return False
 
-    def _start(self, layouts: Mapping[str, TableLayout] | None = None) -> Engine:
+    def _start(self, layouts: Mapping[str, TableLayout] | None = None) -> Driver:
         layouts = {name: (layouts or self._layouts)[name] for name in self._flow.sources}
         plan = Plan(self._flow, layouts, self._flow.context())
-        self._layouts, self._engine = layouts, Engine(plan, "arrivals" if self._shared else "devices", self._collect)
+        self._layouts, self._driver = layouts, Driver(plan, self._shared, self._collect)
         self._singles = {name: SingleRowReader(reader) for name, reader in plan.readers.items()}
-        return self._engine
+        return self._driver
 
-    def _running(self) -> Engine:
+    def _running(self) -> Driver:
         if self._failure:
             raise HeadwaterError(f"the pipeline has stopped, since a step failed halfway: {self._failure!r}")
-        if self._engine is None:
+        if self._driver is None:
             unseen = quoted(self._flow.sources.keys() - self._layouts.keys())
             raise HeadwaterError(
                 f"the columns of {unseen} are not known yet. Push a row, or declare `key` and `columns`"
             )
-        return self._engine
+        return self._driver
 
-    def _read(
-        self, engine: Engine, source: str, table: pl.DataFrame, arrival: int
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        newest, slots = engine.newest(source), engine.keys.slots
-        return engine.plan.readers[source].read_pushed(
-            table, arrival, lambda key: newest[slots[key]] if key in slots else ALWAYS
-        )
+    def _read(self, source: str, table: pl.DataFrame, arrival: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+        driver = self._running()
+        reader = driver.plan.readers[source]
+        rows, rejected, _ = reader.read_pushed(table, arrival, driver.newest(source))
+        return rows.with_columns(pl.col("known").cum_max()) if reader.reading.arrived else rows, rejected
 
-    def _deliver_early(self, engine: Engine, outputs: Outputs, source: str, table: pl.DataFrame, arrival: int) -> None:
+    def _deliver_early(self, outputs: Outputs, source: str, table: pl.DataFrame, arrival: int) -> None:
         """Whoever pushed these rows can no longer be told by an exception, so a faulty push is rejected instead."""
         try:
-            usable, rejected = self._read(engine, source, table, arrival)
+            usable, rejected = self._read(source, table, arrival)
         except HeadwaterError as error:
             outputs.reject(rejected_frame(table.height, source=source, reason="wrong columns", detail=str(error)))
         else:
             outputs.reject(rejected)
-            self._deliver(engine, source, usable, arrival)
-
-    def _deliver(self, engine: Engine, source: str, rows: pl.DataFrame, arrival: int) -> None:
-        reader, schema = engine.plan.readers[source], engine.plan.schemas[source]
-        if not rows.height:
-            return
-        if not self._shared or schema.ahead:  # rows that arrive together have no order but that of their stamps
-            rows = rows.sort(reader.order, maintain_order=True)
-        if self._shared:
-            passed = max(clock.moment for clock in engine.shared.values())
-            if not schema.ahead:  # a row cannot arrive before what has already happened
-                rows = rows.with_columns(pl.col("known").cum_max().clip(lower_bound=passed + 1))
-            # More rows may come for the very moment of the last.
-            engine.feed({source: rows}, dict.fromkeys(engine.shared, max(rows["known"][-1] - 1, ALWAYS)))
-            return
-        rows = rows.with_columns(pl.col("known").clip(upper_bound=arrival))
-        table = RowArrays(rows, slots_of([coded(rows["key"])], engine.keys), schema, reader.delay, engine.plan.context)
-        engine.arrive(source, table.take(order_by_slot(table.slot)), np.unique(table.slot), arrival)
+            self._running().deliver({source: usable}, arrival)
 
     def _collect(self, streams: dict[str, Parts]) -> None:
         self._outputs.add(streams)

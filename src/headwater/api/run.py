@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from headwater.core.errors import HeadwaterError
+from headwater.core.errors import HeadwaterError, quoted
 from headwater.engine.backtest import Options, backtest
-from headwater.engine.intake import find_pieces, sample_layout
+from headwater.engine.driver import share_a_clock
+from headwater.engine.intake import find_pieces, reading_of, sample_layout
 from headwater.engine.results import Results
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
@@ -42,6 +43,8 @@ def run(
 
 def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
     flow = Flow.of(flow)
+    if live := flow.live_sources.keys() - options.inputs.keys():
+        raise HeadwaterError(f"source {quoted(live)} is live. Run the flow with hw.run_live, or give it an input")
     if report:
         check_writable(report)
         if not any(step.type == "forecast" for step in flow.steps.values()):
@@ -67,6 +70,9 @@ def write_outputs(
     plan = results.ledger.plan
     with staged() as stage:
         for name, sink in plan.sinks.items():
+            if is_rehearsed(plan, name):
+                results.notes.append(f'Sink "{name}" got nothing, since this was a live flow\'s trial on files.')
+                continue
             with plan.flow.blame("sink", name):
                 sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
         for path, text in texts.items():
@@ -81,13 +87,22 @@ def write_outputs(
         return scores
 
 
+def is_rehearsed(plan: Plan, sink: str) -> bool:
+    """The results of a backtest must not reach those who listen to the live ones."""
+    return bool(plan.flow.live_sources) and getattr(plan.sinks[sink], "remote", False)
+
+
 def check(flow: FlowLike, inputs: Mapping[str, Any] | None = None) -> Plan:
     """Raise `HeadwaterError` for the mistakes in a flow. It reads the start of each source, and runs nothing."""
     flow = Flow.of(flow)
-    context, layouts = flow.context(), {}
-    for name, pieces in find_pieces(flow, inputs or {}, context).items():
-        reading = flow.sources[name].settings
+    context, inputs, layouts = flow.context(), inputs or {}, {}
+    for name, pieces in find_pieces(flow, inputs, context).items():
+        reading, live = flow.sources[name].settings, name in flow.live_sources and name not in inputs
         with flow.blame("source", name):
-            if pieces or reading.columns:
-                layouts[name] = sample_layout(pieces, reading) if pieces else declared_layout(reading)
+            if pieces:
+                layouts[name] = sample_layout(pieces, reading_of(pieces[0], reading, live), partial=live)
+            elif reading.columns:
+                layouts[name] = declared_layout(reading, keyed=live)
+    if flow.live_sources:
+        share_a_clock({name: source.settings for name, source in flow.live_sources.items()})
     return Plan(flow, layouts, context)

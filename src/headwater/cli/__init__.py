@@ -23,10 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from cyclopts import CycloptsError
 
     from headwater.cli.commands import app
-    from headwater.cli.terminal import printable
+    from headwater.cli.terminal import messages_shown, printable
 
     try:
-        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        with messages_shown():
+            return app(arguments, exit_on_error=False, print_error=False, result_action="return_value") or 0
     except (HeadwaterError, CycloptsError) as error:
         for line in str(error).splitlines():
             print(f"error: {printable(line)}", file=sys.stderr)
@@ -37,4 +38,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped. Earlier output is as it was.", file=sys.stderr)
         return 130
-    return 0

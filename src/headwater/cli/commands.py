@@ -2,11 +2,14 @@
 
 import json
 import re
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Group, Parameter
 
+from headwater.cli.live import query, replay, run_live, status, verify
 from headwater.cli.terminal import progress, show
 from headwater.core.errors import HeadwaterError
 
@@ -137,30 +140,44 @@ def run(
     relearn: bool = False,
     report: Path | None = None,
     threads: int | None = None,
+    metrics: str | None = None,
 ) -> None:
-    """Run a flow.
+    """Run a flow: on its files, or live until Ctrl-C or SIGTERM.
 
     Args:
         flow: The flow file.
         input: NAME=FILE feeds a source from a file or pattern. Repeatable.
-        state: Keep the state in this folder, and go on from it.
+        state: Keep the state in this folder, and go on from it. Live, by default NAME.state beside the flow file.
         relearn: Start over from the history in that folder.
-        report: Write a report on the flow's forecasts to this HTML file.
-        threads: By default, one for each core.
+        report: On files: write a report on the flow's forecasts to this HTML file.
+        threads: On files: by default, one for each core.
+        metrics: Live: serve /metrics and /health at this port on loopback, or at HOST:PORT.
     """
-    from headwater.api.run import run_flow, run_options
+    from headwater.flow.flow import Flow
+
+    checked, inputs = Flow.of(flow), _inputs(input)
+    live = bool(checked.live_sources.keys() - inputs.keys())
+    for option, value in ({"report": report, "threads": threads} if live else {"metrics": metrics}).items():
+        if value is not None:
+            raise HeadwaterError(f"--{option} is for {'runs on files' if live else 'live runs'}, and this is none")
+    if live:
+        run_live(checked, state, inputs, relearn, metrics)
+        return
+
+    from headwater.api.run import is_rehearsed, run_flow, run_options
     from headwater.report.summary import counted, forecast_lines
 
     with progress() as update:
-        options = run_options(inputs=_inputs(input), state=state, relearn=relearn, threads=threads, progress=update)
-        results, scores = run_flow(flow, options, report)
+        options = run_options(inputs=inputs, state=state, relearn=relearn, threads=threads, progress=update)
+        results, scores = run_flow(checked, options, report)
     plan, lines = results.ledger.plan, forecast_lines(results, scores) if scores else []
     for name, sink in plan.sinks.items():
         rows = counted(results.count(plan.flow.sinks[name].settings.input), "row")
-        lines.append(("Wrote", f"{sink.path or name} ({rows})"))
+        lines += [] if is_rehearsed(plan, name) else [("Wrote", f"{sink.path or name} ({rows})")]
     if not plan.sinks and not report:
         lines.append(("Wrote", "nothing: the flow has no `sinks`"))
-    _summarize(results, lines + ([("Report", str(report.resolve()))] if report else []))
+    with redirect_stdout(sys.stderr if any(sink.type == "stdout" for sink in checked.sinks.values()) else sys.stdout):
+        _summarize(results, lines + ([("Report", str(report.resolve()))] if report else []))
 
 
 @app.command
@@ -187,6 +204,10 @@ def schema() -> None:
     from headwater.flow.json_schema import flow_schema
 
     print(json.dumps(flow_schema(), indent=1))
+
+
+for command in (query, replay, status, verify):
+    app.command(command)
 
 
 def _forecast(

@@ -1,11 +1,15 @@
 """What the commands show while they work, and when they are done."""
 
+import logging
 import re
+import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
+_CLEAR_LINE = "\r\x1b[K"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -20,15 +24,47 @@ def show(lines: Iterable[tuple[str, str]]) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, float | None], None]]:
-    """Gives a function that takes the stage and the share done. On a terminal, it draws a bar."""
+def messages_shown() -> Iterator[None]:
+    """Print what headwater logs, on standard error."""
+
+    class Printer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            text = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(record.getMessage())}\n"
+            sys.stderr.write(_CLEAR_LINE * sys.stderr.isatty() + text)
+
+    logger, printer = logging.getLogger("headwater"), Printer()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(printer)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+
+
+def status_line(text: str) -> None:
+    """On a terminal, in place of the last. An empty one clears it."""
+    if sys.stderr.isatty():
+        sys.stderr.write(_CLEAR_LINE + printable(text)[: shutil.get_terminal_size().columns - 1] + "\r")
+        sys.stderr.flush()
+
+
+@contextmanager
+def compiling_announced() -> Iterator[None]:
     from headwater.core.kernel import on_compile
 
     @cache
     def announce() -> None:
+        status_line("")
         print("Compiling for this machine. That takes up to 30 seconds, and happens only once.", file=sys.stderr)
 
     with on_compile(announce):
+        yield
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float | None], None]]:
+    """Gives a function that takes the stage and the share done. On a terminal, it draws a bar."""
+    with compiling_announced():
         if not sys.stderr.isatty():
             yield lambda stage, share: None
             return

@@ -4,15 +4,21 @@ from typing import Literal
 
 import polars as pl
 
-from headwater.connectors.protocol import Sink, SinkSettings
+from headwater.connectors.protocol import Archive, ArchiveSink, SinkSettings
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, SettingError, quoted
 from headwater.core.schema import Schema
-from headwater.formats.writing import Format, write_table
+from headwater.formats.writing import Format, csv_text, write_table
+from headwater.store.appended import AppendedFile, committed_rows
+from headwater.store.staging import check_writable, move_aside
+from headwater.store.table import Table, rows_since
 
 
-class FileSink(Sink):
+class FileSink(ArchiveSink):
     """Writes a Parquet or CSV file. An earlier file of that name stays until the whole run has succeeded.
+
+    A live run adds to a CSV file, and makes a Parquet file a folder of parts, which Polars and pandas read as one
+    table. It renames whatever else has that name.
 
     In CSV, times are ISO 8601 in UTC, and text that a spreadsheet would run as a formula gets a `'` in front.
 
@@ -33,7 +39,7 @@ class FileSink(Sink):
 
     path: Path
 
-    def __init__(self, settings: Settings, schema: Schema, context: Context) -> None:
+    def __init__(self, name: str, settings: Settings, schema: Schema, context: Context) -> None:
         self.path, self.value = context.path(settings.path), None
         ending = self.path.suffix.lower().lstrip(".")
         if not settings.format and ending not in ("csv", "parquet"):
@@ -60,3 +66,22 @@ class FileSink(Sink):
             wide = long.pivot("key", index=self.index, values="cell", aggregate_function="last", sort_columns=True)
             rows = wide.sort(self.index).lazy()
         write_table(rows, stage(self.path), self.format)
+
+    @classmethod
+    def check_live(cls, settings: Settings, context: Context) -> None:
+        if settings.layout == "wide":
+            raise SettingError("layout", "a live run cannot write a wide table, since devices may join. Write it long")
+        check_writable(cls("", settings, Schema({}), context).path.with_name(".part"))
+
+    def archive(self, notes: Path, new: bool) -> Archive:
+        if new or (self.format == "parquet") == self.path.is_file():
+            move_aside(self.path)
+        return Table(self.path) if self.format == "parquet" else AppendedFile(self.path, notes / "file.json")
+
+    def written(self, notes: Path, position: int) -> tuple[pl.DataFrame | None, int]:
+        if self.format == "parquet":
+            return rows_since(self.path, position)
+        return committed_rows(self.path, notes / "file.json")
+
+    def as_written(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.format == "parquet" else pl.read_csv(csv_text(rows).encode(), infer_schema=False)

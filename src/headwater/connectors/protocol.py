@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import polars as pl
 
@@ -25,6 +25,8 @@ class Piece:
     path: Path | None = None
     version: Callable[[], str | None] = lambda: None
     """Changes with the content. A run that goes on from a state skips the versions that it has read."""
+    stored: bool = False
+    """Whether headwater has read its rows before, so that they have the columns key and time, and end stamps."""
 
 
 class Source(ABC):
@@ -49,9 +51,43 @@ class Sink(ABC):
     """The file that it writes, if any."""
 
     @abstractmethod
-    def __init__(self, settings: Any, schema: Schema, context: Context) -> None:
+    def __init__(self, name: str, settings: Any, schema: Schema, context: Context) -> None:
         """Check the settings against the input, raising `SettingError`."""
+
+    @classmethod
+    def check_live(cls, settings: Any, context: Context) -> None:
+        """Raise for what would stop a live run later, once its first rows have shown the columns."""
+        return
 
     @abstractmethod
     def write(self, rows: pl.LazyFrame, stage: Callable[[Path], Path]) -> None:
-        """Write all results. A file goes to `stage(path)`, and takes its place once every sink has succeeded."""
+        """Write all results of a run on files. A file goes to `stage(path)`, and takes its place in the end."""
+
+
+class Archive(Protocol):
+    """Where a live run puts rows on disk, each once."""
+
+    @property
+    def position(self) -> int:
+        """It has the results of all entries of the input log before this one."""
+
+    def append(self, rows: pl.DataFrame, position: int, provisional: bool = False) -> None:
+        """Commit rows and the position together. `provisional` rows are gone when it is next opened."""
+
+
+class ArchiveSink(Sink):
+    """A sink on this machine's disk."""
+
+    retention: str | None = None
+
+    @abstractmethod
+    def archive(self, notes: Path, new: bool) -> Archive:
+        """`notes` is a folder of its own in the state. It is `new` if no checkpoint has known it."""
+
+    @abstractmethod
+    def written(self, notes: Path, position: int) -> tuple[pl.DataFrame | None, int]:
+        """For `verify`: its last rows, with at least the results of the input from a position on; and its position."""
+
+    def as_written(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Rows in the form that `written` gives."""
+        return rows

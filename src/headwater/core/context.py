@@ -1,9 +1,10 @@
-"""What a component knows of its surroundings. Files and users' code are reached only through this."""
+"""What a component knows of its surroundings. Files, secrets and users' code are reached only through this."""
 
 import glob
 import importlib
 import importlib.util
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
@@ -13,6 +14,7 @@ from headwater.core.batch import Ints
 from headwater.core.days import Calendars
 from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.core.keys import Keys, PerKey, Texts
+from headwater.core.settings import VARIABLE
 from headwater.core.zones import zone_tables
 
 
@@ -27,6 +29,18 @@ class Context:
     """The table of devices: for each key, its attributes."""
     keys: Keys = field(default_factory=Keys)
     texts: Texts = field(default_factory=Texts)
+    state: Path | None = None
+    """The run's state folder, if it has one."""
+    retention: str | None = None
+    now: Callable[[], int | None] = lambda: None
+    """In a live run, the present. Each answer goes into the input log, so a replay gets the same."""
+
+    def expanded(self, text: str, setting: str) -> str:
+        """A setting's value or, if that is written like `$NAME`, the environment variable's."""
+        variable = VARIABLE.fullmatch(text)
+        if variable and variable[1] not in os.environ:
+            raise SettingError(setting, f"the environment variable {variable[1]} is not set")
+        return os.environ[variable[1]] if variable else text
 
     def path(self, name: str) -> Path:
         return self.folder / Path(name).expanduser()

@@ -1,6 +1,7 @@
 """Mistakes that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,18 @@ class SettingError(HeadwaterError):
     def __init__(self, setting: str, message: str) -> None:
         super().__init__(message)
         self.setting = setting
+
+
+class DamagedError(HeadwaterError):
+    """A file of the state folder is not as it was written."""
+
+
+@contextmanager
+def needs_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise HeadwaterError(f'this needs {error.name}. In headwater\'s folder, run: pip install ".[{name}]"') from None
 
 
 def quoted(names: Iterable[object], most: int = 12) -> str:

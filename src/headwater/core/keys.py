@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from headwater.core.batch import Ints
 from headwater.core.errors import HeadwaterError
-from headwater.core.schema import ValueType
+from headwater.core.schema import ColumnType
+from headwater.core.times import to_datetime
 
 KEYLESS = "all"
 """The key of rows that belong to no particular device. It always has slot 0."""
@@ -118,10 +119,21 @@ class Texts:
             )
         return code
 
-    def value(self, number: float, type_: ValueType) -> float | int | bool | str | None:
+    def keep_only(self, arrays: Iterable[NDArray[Any]], constants: Iterable[float]) -> None:
+        """Forget the texts whose codes occur in none of these arrays."""
+        codes, kept = np.fromiter(self.by_code, float), set(constants)
+        for array in arrays:
+            for cells in [array[name] for name in array.dtype.names] if array.dtype.names else [array]:
+                if cells.dtype == float:
+                    kept.update(np.intersect1d(codes, cells).tolist())
+        self.by_code = {code: text for code, text in self.by_code.items() if code in kept}
+
+    def value(self, number: float, type_: ColumnType) -> Any:
         """The Python value that a cell stands for."""
         if number != number:
             return None
         if type_ == "text":
             return self.by_code[number]
+        if type_ == "time":
+            return to_datetime(int(number))
         return number if type_ == "number" else int(number) if type_ == "integer" else bool(number)

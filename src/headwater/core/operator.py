@@ -59,6 +59,9 @@ class Operator(ABC):
     """
     patience: int = 0
     """If it crosses keys and devices have their own clocks: how long to wait for the slowest device."""
+    state_depends_on: object = None
+    """By default a step's state fits only the settings and inputs that made it. A step that has learned nothing from
+    them can name less here, and keeps its state through any edit that leaves this value the same."""
     fan_out: float = 1.0
     """About how many rows come out for one that goes in. The engine sizes batches by it."""
 
@@ -76,6 +79,10 @@ class Operator(ABC):
     def remarks(self, state: State) -> list[str]:
         """At the end of a run on files: signs of a mistake that no single row showed."""
         return []
+
+    def excuse(self, state: State, slots: Ints, length: int) -> None:
+        """The host's clock was set forward, and these slots' clocks with it. That much time has not really passed."""
+        return
 
     def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
         """Keep rows of a looked-up stream. It runs alone, before `step`. No later row is known before `present`."""

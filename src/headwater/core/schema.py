@@ -9,6 +9,8 @@ from headwater.core.errors import SettingError, suggest
 
 Kind: TypeAlias = Literal["gauge", "state", "amount", "counter"]
 ValueType: TypeAlias = Literal["number", "integer", "boolean", "text"]
+ColumnType: TypeAlias = Literal[ValueType, "time"]
+"""Steps can also make columns of moments, such as an event's end."""
 
 RESERVED = ("key", "time", "issued")
 
@@ -16,7 +18,7 @@ RESERVED = ("key", "time", "issued")
 @dataclass(frozen=True)
 class Column:
     kind: Kind = "gauge"
-    type: ValueType = "number"
+    type: ColumnType = "number"
     """How values leave headwater. Inside, all are floats, and a text is its code in `Texts`."""
     hidden: bool = False
     """For other steps and the report only. No sink writes it."""
@@ -38,6 +40,8 @@ class Schema:
     """Whether no row takes longer than `delay`, so that a timer can tell that an interval is complete."""
     repeats: bool = False
     """Whether a device may have several rows of the same time."""
+    on_change: bool = False
+    """Whether devices report only changes, so that a gap means "as before"."""
     step: int = 0
     """The distance between a device's rows, if the flow fixes it."""
     actuals: str | None = None
@@ -69,13 +73,13 @@ class Schema:
         return dict.fromkeys(["key", *(["issued"] if self.revised else []), "time", *self.visible])
 
     @cached_property
-    def special_columns(self) -> list[tuple[str, ValueType]]:
+    def special_columns(self) -> list[tuple[str, ColumnType]]:
         """Those that users do not see as floats."""
         return [(name, column.type) for name, column in self.columns.items() if column.type != "number"]
 
     @property
     def numeric(self) -> list[str]:
-        return [name for name in self.visible if self.columns[name].type != "text"]
+        return [name for name in self.visible if self.columns[name].type not in ("text", "time")]
 
     def index(self, name: str, setting: str) -> int:
         """A column's place in `values`. If there is none, the error blames `setting`."""
@@ -87,8 +91,8 @@ class Schema:
         """The places of some numeric columns, or of all."""
         places = {name: self.index(name, setting) for name in (self.numeric if names is None else names)}
         for name in places:
-            if self.columns[name].type == "text":
-                raise SettingError(setting, f'column "{name}" holds text, not numbers')
+            if (type_ := self.columns[name].type) in ("text", "time"):
+                raise SettingError(setting, f'column "{name}" holds {type_}, not numbers')
         if not places:
             raise SettingError(setting, "there is no column of numbers to work on")
         return places

@@ -1,5 +1,6 @@
 """The types from which components build their settings."""
 
+import re
 from dataclasses import dataclass
 from datetime import time, timedelta
 from typing import Annotated, Any, TypeVar
@@ -20,6 +21,8 @@ from headwater.core.errors import suggest
 from headwater.core.times import MICROSECOND, SECOND, describe_length, length_of
 
 T = TypeVar("T")
+
+VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)\}?")
 
 
 class Settings(BaseModel):
@@ -76,6 +79,12 @@ def _check_time_of_day(text: str) -> str:
     return text
 
 
+def check_secret(value: Any) -> str:
+    if not isinstance(value, str) or not VARIABLE.fullmatch(value):
+        raise ValueError("flows are stored and shared, so name an environment variable here, like $BROKER_PASSWORD")
+    return value
+
+
 @dataclass(frozen=True)
 class _OneWillDo:
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -95,5 +104,7 @@ Length = Annotated[str, BeforeValidator(_length_as_text), AfterValidator(_check_
 PositiveLength = Annotated[Length, AfterValidator(_check_positive)]
 Zone = Annotated[str, AfterValidator(check_zone)]
 TimeOfDay = Annotated[str, AfterValidator(_check_time_of_day)]
+Secret = Annotated[str, BeforeValidator(check_secret)]
+"""The name of an environment variable, which `Context.expanded` reads."""
 Several = Annotated[list[T], _OneWillDo()]
 """A list, for which a single item may stand."""

@@ -1,6 +1,7 @@
 """Moments and lengths of time. Inside headwater both are microseconds, and moments count from 1970 in UTC."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -66,6 +67,10 @@ def length_of(text: str) -> int:
 def describe_length(length: int) -> str:
     name = next(name for name, size in _FIXED_UNITS.items() if length % size == 0)
     return f"{length // _FIXED_UNITS[name]}{name}"
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1000
 
 
 def to_moment(stamp: datetime) -> int:

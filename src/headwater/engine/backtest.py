@@ -1,5 +1,6 @@
 """A run on files, from the sources' tables to the results."""
 
+import logging
 import math
 import shutil
 import weakref
@@ -13,10 +14,9 @@ from typing import Any
 
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.rejects import REASONS, REPLACED
-from headwater.core.state import from_bytes
 from headwater.core.times import ALWAYS
 from headwater.engine.engine import Engine
-from headwater.engine.intake import find_pieces, sample_layout
+from headwater.engine.intake import find_pieces, reading_of, sample_layout
 from headwater.engine.ledger import Ledger, stored_layouts, stored_parts
 from headwater.engine.replay import Replay
 from headwater.engine.results import Results
@@ -25,7 +25,6 @@ from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.store.checkpoint import Checkpoint
 from headwater.store.folder import StateFolder
-from headwater.store.staging import check_writable
 
 
 @dataclass
@@ -41,6 +40,10 @@ class Options:
 
 def backtest(flow: Flow, options: Options) -> Results:
     folder = StateFolder(options.state) if options.state else None
+    flow = flow.storing_by_default(last_only=True) if folder else flow
+    for name, sink in flow.sinks.items():
+        if sink.type == "store" and not folder:
+            raise flow.located(HeadwaterError("the store is in the state folder. Name one with --state"), "sink", name)
     with folder.locked() if folder else nullcontext():
         return _Backtest(flow, options, folder).run()
 
@@ -48,8 +51,10 @@ def backtest(flow: Flow, options: Options) -> Results:
 class _Backtest:
     def __init__(self, flow: Flow, options: Options, folder: StateFolder | None) -> None:
         self.options, self.folder = options, folder
+        if folder and folder.checkpoints.paths():
+            raise HeadwaterError(f"{folder.path} holds a live run's state. Use another folder for a run on files")
         self.saved = folder.load() if folder else None
-        about, context = self.saved.about if self.saved else {}, flow.context()
+        about, context = self.saved.about if self.saved else {}, flow.context(options.state)
         if folder:
             folder.require(stored_parts(about))
         self.pieces, layouts = find_pieces(flow, options.inputs, context), stored_layouts(about)
@@ -57,11 +62,13 @@ class _Backtest:
             with flow.blame("source", name):
                 if name not in layouts and not self.pieces[name]:
                     raise HeadwaterError(f"it has no rows of its own. Give it some, as with --input {name}=FILE")
-                layouts[name] = layouts.get(name) or sample_layout(self.pieces[name], source.settings)
+                layouts[name] = layouts.get(name) or sample_layout(
+                    self.pieces[name], reading_of(self.pieces[name][0], source.settings)
+                )
         self.plan = Plan(flow, {name: layouts[name] for name in flow.sources}, context)
-        self._check_targets()
         streams = {name: self.plan.with_actuals(name) for name in self._wanted()}
         paths = [piece.path for pieces in self.pieces.values() for piece in pieces if piece.path]
+        self.plan.check_targets(paths)
         in_memory = len(options.inputs) == len(self.pieces) and not paths
         place = folder.parts if folder else Path(mkdtemp(prefix="headwater-"))
         self.ledger = Ledger(self.plan, list(streams.values()), about, place, math.inf if in_memory else None)
@@ -70,11 +77,9 @@ class _Backtest:
         self.results = Results(self.ledger, streams)
         workers = Workers(options.threads)
         self.engine = Engine(self.plan, "files", partial(self.ledger.record, workers=workers), workers)
-        if not (self.ledger.same_flow or options.relearn):
-            raise HeadwaterError(
-                f"the flow has changed since the state in {options.state} was saved. Add --relearn to learn again "
-                "from the history stored there, or use a new folder"
-            )
+        if self.saved and not (options.relearn or (self.saved.arrays and self.ledger.same_flow)):
+            cause = "the flow has changed" if self.saved.arrays else f"the checkpoint in {options.state} is damaged"
+            logging.getLogger("headwater").warning(f"{cause}, so the run starts over from the stored history")
 
     def run(self) -> Results:
         # 1. Read what is new into the history.
@@ -85,7 +90,8 @@ class _Backtest:
             names = [piece.name for pieces in self.pieces.values() for piece in pieces if piece.name]
             raise HeadwaterError(f"there are no readings in {quoted(names or self.pieces)}")
         # 2. Go on from the saved state, unless the history now has rows that it should have seen.
-        if self.saved and not (self.options.relearn or any(history.catches_up for history in histories.values())):
+        starts_over = self.options.relearn or any(history.catches_up for history in histories.values())
+        if self.saved and self.saved.arrays and self.ledger.same_flow and not starts_over:
             self.engine.restore(self.saved.arrays)
         else:
             self.ledger.forget_results()
@@ -97,7 +103,9 @@ class _Backtest:
         # 4. Save before the flush, so that the next run finds open buckets still open.
         if self.folder:
             self.options.progress("Saving the state", None)
-            about = self.ledger.settle()
+            about = self.ledger.settle() | {
+                "passed": {name: clock.moment for name, clock in self.engine.shared.items()}
+            }
             self.folder.commit(Checkpoint(about, self.engine.snapshot()), stored_parts(about))
         # 5. Flush.
         replay.finish()
@@ -111,27 +119,16 @@ class _Backtest:
         flow, steps = self.plan.flow, self.plan.steps
         if self.options.every_step and not self.folder:
             names = [name for name in flow.sources if name not in self.options.inputs or not steps] + list(flow.steps)
+            names += [stream for stream in self.plan.schemas if stream.endswith(".scores")]
         else:
             read = {stream for step in steps for stream in step.reads + step.looks_up}
             names = [name for name in (*flow.sources, *flow.steps) if name not in read]
         names += [sink.settings.input for sink in flow.sinks.values()]
         return [name for name in dict.fromkeys(names) if name != "rejected"]
 
-    def _check_targets(self) -> None:
-        taken = {
-            piece.path.resolve(): "a source reads" for pieces in self.pieces.values() for piece in pieces if piece.path
-        }
-        for name, sink in self.plan.sinks.items():
-            with self.plan.flow.blame("sink", name):
-                if sink.path and sink.path.resolve() in taken:
-                    raise HeadwaterError(f"it would overwrite {sink.path}, which {taken[sink.path.resolve()]}")
-                if sink.path:
-                    check_writable(sink.path)
-                    taken[sink.path.resolve()] = f'sink "{name}" writes'
-
     def _take_in(self, name: str) -> None:
         history = self.ledger.histories[name]
-        passed = from_bytes(self.saved.arrays["engine"])["clocks"].get(name) if self.saved else None
+        passed = self.saved.about["passed"].get(name) if self.saved else None
 
         def progress(count: int) -> None:
             self.options.progress(f"Reading {name}: {count:,} rows", None)

@@ -7,7 +7,7 @@ import numpy as np
 from headwater.core.batch import Batch, Ints, Records
 from headwater.core.kernel import kernel
 from headwater.core.state import Fixed, Layout, State
-from headwater.core.times import ALWAYS, NEVER, SILENCE
+from headwater.core.times import ALWAYS, MINUTE, NEVER, SILENCE
 
 Timing: TypeAlias = Literal["files", "arrivals", "devices"]
 """Rows come complete and in order of known; or one by one, saying when they arrived; or by each device's own clock."""
@@ -57,8 +57,8 @@ class DeviceClocks:
 
     layout: Layout = {"clock": Fixed(np.int64, start=ALWAYS), "heard": Fixed(_HEARD, start={"latest": ALWAYS})}
 
-    def __init__(self, state: State, lateness: int) -> None:
-        self.state, self.lateness = state, lateness
+    def __init__(self, state: State, lateness: int, delay: int) -> None:
+        self.state, self.lateness, self.delay = state, lateness, delay
 
     def hear(self, rows: Batch, now: int) -> None:
         _hear(self.state["clock"], self.state["heard"], rows, now, self.lateness)
@@ -67,6 +67,19 @@ class DeviceClocks:
         heard = self.state["heard"]
         running = heard["latest"] - self.lateness + np.maximum(now - heard["arrival"], 0)
         np.maximum(self.state["clock"], running, out=self.state["clock"], where=heard["latest"] > ALWAYS)
+
+    def jump(self, length: int) -> Ints:
+        """The host's clock was set forward. Devices that kept the host's time go along, and those slots are returned,
+        with the slots that have no clock of their own. For the others no time has passed."""
+        heard = self.state["heard"]
+        own_time = (heard["latest"] > ALWAYS) & (np.abs(heard["arrival"] + self.delay - heard["latest"]) > MINUTE)
+        heard["arrival"][own_time] += length
+        return np.flatnonzero(~own_time)
+
+    def catch_up(self, slots: Ints, clock: Ints, heard: Records) -> None:
+        """Take over the clocks of another engine, for the devices of which it has heard as much."""
+        later = heard["latest"] + MINUTE >= self.state["heard"]["latest"][slots]
+        self.state["clock"][slots[later]], self.state["heard"][slots[later]] = clock[later], heard[later]
 
     def last_arrival(self) -> Ints:
         return np.where(self.state["heard"]["arrival"] > 0, self.state["heard"]["arrival"], ALWAYS)

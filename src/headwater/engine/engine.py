@@ -1,6 +1,6 @@
 """An engine holds a plan's state, and moves it on as rows come and time passes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -15,14 +15,12 @@ from headwater.engine.gate import Gate
 from headwater.engine.graph import WHOLE, Graph, Node, Parts, Pass
 from headwater.engine.merge import Merged
 from headwater.engine.workers import Workers
-from headwater.flow.plan import Plan, Step
+from headwater.flow.plan import CELLS_AT_WORK, Plan, Step
 from headwater.formats.frames import RowArrays, coded, slots_of
 
 Frames: TypeAlias = Mapping[str, pl.DataFrame]
 """Rows by source."""
 
-CELLS_AT_WORK = 60
-"""Beside its values, a row takes about this many: its stamps, and the copies that steps make on the way."""
 _SMALLEST_PART = 8_000  # rows: below that, a thread costs more than it gains
 
 
@@ -70,16 +68,30 @@ class Engine:
         self.own[source].hear(rows, now)
         self._emit(self.graph.run({self._gates[source].reads[0]: [rows]}, Pass(WHOLE, source, slots)))
 
-    def tick(self, now: int) -> None:
-        """Let time pass without rows. A shared clock stops just short of now, since rows may yet arrive at it."""
+    def tick(self, now: int, stalled: Collection[str] = ()) -> None:
+        """Let time pass without rows, except for `stalled` sources, which may have some on the way.
+
+        A shared clock stops just short of now, since rows may yet arrive at it.
+        """
         if self.shared:
             self.feed({}, dict.fromkeys(self.shared, now - 1))
             return
-        for clocks in self.own.values():
-            clocks.tick(now)
+        for name, clocks in self.own.items():
+            if name not in stalled:
+                clocks.tick(now)
         self._emit(self.graph.run({}, Pass()))
+        if stalled:
+            return
         ahead = [gate.state["active"] for name, gate in self._gates.items() if self.plan.schemas[name].ahead]
         self._forget(np.max([*ahead, *(clocks.last_arrival() for clocks in self.own.values())], axis=0), now)
+
+    def jump(self, length: int) -> None:
+        """The host's clock was set forward by this much."""
+        for source, clocks in self.own.items():
+            slots = clocks.jump(length)
+            for node in self.graph.nodes:
+                if node.origin == source:
+                    node.operator.excuse(node.state, slots, length)
 
     def close(self) -> None:
         """Hand over all that is held back. To go on afterwards, restore a snapshot from before."""
@@ -88,25 +100,45 @@ class Engine:
     def remarks(self) -> list[str]:
         return [remark for node in self.graph.nodes for remark in node.operator.remarks(node.state)]
 
-    def snapshot(self, keys: Iterable[str] | None = None) -> Saved:
-        """The state of some keys, or of all. It names no slots, so any engine of the same plan can restore it."""
+    def snapshot(self, keys: Iterable[str] | None = None, constants: Iterable[float] | None = None) -> Saved:
+        """The state of some keys, or of all. It names no slots, so any engine of the same plan can restore it.
+
+        With the codes of the flow's own `constants`, all other texts that the state does not hold are forgotten.
+        """
         slots = self.keys.in_use() if keys is None else np.array([self.keys.slots[key] for key in keys], np.int64)
+        arrays = self.graph.save(slots)
+        if constants is not None:
+            self.plan.context.texts.keep_only(arrays.values(), constants)
         about = {
             "keys": self.keys.names[slots].tolist(),
             "clocks": {name: clock.moment for name, clock in self.shared.items()},
             "texts": list(self.plan.context.texts.by_code.values()),
         }
-        return {"engine": as_bytes(about), **self.graph.save(slots)}
+        return {"engine": as_bytes(about), **arrays}
 
-    def restore(self, saved: Saved) -> None:
+    def restore(self, saved: Saved, only: Collection[str] | None = None) -> None:
+        """Take over a snapshot's state: all of it, or `only` that of some sources and steps."""
         about = from_bytes(saved["engine"])
         slots = self.keys.slots_of(about["keys"])
         self._grow()
-        self.graph.load(slots, saved)
+        self.graph.load(slots, saved, only)
         for name, moment in about["clocks"].items():
-            self.shared[name].set(moment)
+            if only is None or name in only:
+                self.shared[name].set(moment)
         for text in about["texts"]:
             self.plan.context.texts.code(text)
+
+    def catch_up(self, saved: Saved, sources: Collection[str]) -> None:
+        """After the same rows as a snapshot's engine has had from these sources, let as much time pass as it has."""
+        about = from_bytes(saved["engine"])
+        if self.shared:
+            self.feed({}, {name: about["clocks"][name] if name in sources else ALWAYS for name in self.shared})
+            return
+        slots = self.keys.slots_of(about["keys"])
+        self._grow()
+        for name in sources:
+            self.own[name].catch_up(slots, saved[f"{name}/clock/values"], saved[f"{name}/heard/values"])
+        self._emit(self.graph.run({}, Pass()))
 
     def newest(self, source: str) -> Ints:
         """By slot, the time of the last row that a source has passed on, or `ALWAYS`."""
@@ -176,15 +208,12 @@ class Engine:
             self.graph.grow(self._capacity)
 
     def _gate(self, source: str, timing: Timing) -> Node:
-        reading, schema = self.plan.readers[source].reading, self.plan.schemas[source]
-        lateness = length_of(reading.lateness)
-        # A plan that is only looked up may be revised at will.
-        ordered = not schema.revised and (not schema.ahead or any(source in step.reads for step in self.plan.steps))
-        gate = Gate(schema, timing, lateness, ordered)
+        reader, schema = self.plan.readers[source], self.plan.schemas[source]
+        gate = Gate(schema, timing, reader.lateness, self.plan.is_ordered(source))
         layout = {**gate.layout, **(DeviceClocks.layout if timing == "devices" else {})}
         node = Node(Step(source, gate, [f"{source} as read"], []), gate, [schema.width], source, layout)
         if timing == "devices":
-            self.own[source] = DeviceClocks(node.state, lateness)
+            self.own[source] = DeviceClocks(node.state, reader.lateness, reader.delay)
         else:
             self.shared[source] = SharedClock()
         return node

@@ -113,7 +113,9 @@ def _insert(queue: Floats, passed: int, rows: Batch, row: int, wait: int, furthe
     place = queues.first_after(queue, held.TIME, float(time))
     if queues.size(queue) and queue[queues.tail(queue) - 1, held.TIME] - time > furthest:
         return LATE
-    if time == passed or (place > queues.head(queue) and queue[place - 1, held.TIME] == time):
+    if place > queues.head(queue) and queue[place - 1, held.TIME] == time:
+        return USED if queue[place - 1, held.KNOWN] >= known and _complete(queue, place - 1, rows, row) else DUPLICATE
+    if time == passed:
         return DUPLICATE
     overtakes = place < queues.tail(queue)
     if time < passed or (overtakes and queue[place, held.KNOWN] < known):
@@ -123,3 +125,17 @@ def _insert(queue: Floats, passed: int, rows: Batch, row: int, wait: int, furthe
     held.put(queue, place, rows, row)
     queue[place, held.KNOWN] = due
     return USED
+
+
+@hot
+def _complete(queue: Floats, place: int, rows: Batch, row: int) -> bool:
+    """A device may send each column of a reading on its own. Add the row to the held one, if it only fills holes."""
+    fills = clashes = False
+    for column in range(len(rows.values)):
+        old, new = queue[place, held.VALUES + column], rows.values[column, row]
+        fills |= np.isnan(old) and not np.isnan(new)
+        clashes |= not (np.isnan(old) or np.isnan(new) or old == new)
+    for column in range(len(rows.values) if fills and not clashes else 0):
+        if np.isnan(queue[place, held.VALUES + column]):
+            queue[place, held.VALUES + column] = rows.values[column, row]
+    return fills and not clashes

@@ -5,7 +5,7 @@ parts, and share each step's state, of which they touch different slots. Joined 
 in the same order, however many threads there are.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -77,13 +77,18 @@ class Graph:
             saved |= {f"{node.name}/{name}/{label}": array for label, array in arrays.items()}
         return saved
 
-    def load(self, slots: Ints, saved: Saved) -> None:
-        if from_bytes(saved["layouts"]) != self._layouts():
-            raise HeadwaterError("the saved state does not fit this version's steps. Learn again with --relearn")
+    def load(self, slots: Ints, saved: Saved, only: Collection[str] | None = None) -> None:
+        """Load the state of all nodes, or `only` of some."""
+        layouts = from_bytes(saved["layouts"])
         for node, name, entry in self._entries():
-            prefix = f"{node.name}/{name}/"
-            arrays = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
-            entry.load(node.state[name], slots, arrays)
+            if only is None or node.name in only:
+                if layouts.get(f"{node.name}/{name}") != entry.describe():
+                    raise HeadwaterError(
+                        "the saved state does not fit this version's steps. Learn again with --relearn"
+                    )
+                prefix = f"{node.name}/{name}/"
+                arrays = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
+                entry.load(node.state[name], slots, arrays)
 
     def _entries(self) -> list[tuple[Node, str, Entry]]:
         return [(node, name, entry) for node in self.nodes for name, entry in node.layout.items()]

@@ -29,6 +29,9 @@ class Merged(Operator):
     def remarks(self, state: State) -> list[str]:
         return self.inner.remarks(state)
 
+    def excuse(self, state: State, slots: Ints, length: int) -> None:
+        self.inner.excuse(state, slots, length)
+
     def receive(self, state: State, stream: str, rows: Batch, present: int) -> None:
         self.inner.receive(state, stream, rows, present)
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from headwater.core.batch import Ints
 from headwater.core.times import ALWAYS, DAY
-from headwater.engine.engine import CELLS_AT_WORK, Engine, Frames
+from headwater.engine.engine import Engine, Frames
 from headwater.store.spool import Spool
 
 BLOCK_CELLS = 16_000_000
@@ -31,7 +31,7 @@ class Replay:
             for name, rows in self.rows.items()
         }
         self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
-        self._most_rows = self._expected_rows()
+        self._most_rows = max(1, int(BATCH_CELLS / self.plan.cells_per_row()))
         self._batch_rows = max(1, self._most_rows // 200)
 
     def play(self, progress: Callable[[float], None]) -> None:
@@ -91,14 +91,6 @@ class Replay:
         """How much a row swells often shows only in the data, so batches start small and grow while that is safe."""
         affordable = fed * BATCH_CELLS // max(cells, 1) if fed else self._batch_rows
         self._batch_rows = max(1, min(self._most_rows, 6 * self._batch_rows, affordable))
-
-    def _expected_rows(self) -> int:
-        growth = dict.fromkeys(self.delays, 1.0)
-        for step in self.plan.steps:
-            for output in step.operator.outputs:
-                growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
-        widest = max(growth[stream] * (schema.width + CELLS_AT_WORK) for stream, schema in self.plan.schemas.items())
-        return max(1, int(BATCH_CELLS / widest))
 
 
 def _cuts(moments: Ints, every: int, last: int) -> list[int]:

@@ -1,19 +1,25 @@
 """A flow whose settings have been checked, as far as that can be done without seeing its data."""
 
+import copy
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydantic import Field
 
+from headwater.connectors.live import LiveSource
 from headwater.core.context import Context
 from headwater.core.days import Days, Region
 from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
 from headwater.core.settings import PositiveLength, Settings, Several, Zone
+from headwater.core.times import MICROSECOND, describe_length
 from headwater.flow import registry
 from headwater.flow.devices import check_devices, read_devices
 from headwater.flow.document import Place, read_document
@@ -22,6 +28,7 @@ from headwater.flow.validation import validated
 
 FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
 
+_OWN_NAMES = ("rejected", "notices")
 _NAME = re.compile(r"\w[\w-]*")
 
 
@@ -41,12 +48,16 @@ class FlowSettings(Settings):
     flow's for that device. Others, such as `group` or `station`, serve `by` and `via`."""
     forget_after: PositiveLength = "400d"
     """A device's state is dropped once it has been silent for this long, or up to half as long again."""
+    retention: PositiveLength | None = None
+    """How long the [store](store.md) of a live run keeps rows. By default, for ever."""
+    write_every: PositiveLength = "5m"
+    """How long the results of a live run may wait before they go to files and the store. A young run writes sooner."""
     sources: dict[str, dict[str, Any]] = Field(min_length=1)
     """Where rows come from, by name."""
     steps: dict[str, dict[str, Any]] | None = None
     """What is done with them, by name, in any order."""
     sinks: dict[str, dict[str, Any]] | None = None
-    """Where results go, by name."""
+    """Where results go, by name. By default, to the store."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +99,30 @@ class Flow:
     def title(self) -> str:
         return self.settings.name or (self.file.stem if self.file else "flow")
 
-    def context(self) -> Context:
+    @cached_property
+    def live_sources(self) -> dict[str, Component]:
+        return {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """As JSON, with the table of devices in it. It names secrets, and holds none."""
+        values = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
+        values |= {"devices": self.devices} if self.devices else {}
+        return json.loads(json.dumps(values, default=_as_text))
+
+    def storing_by_default(self, last_only: bool = False) -> "Flow":
+        """If it has no sinks, the same flow with a table in the store for each step, or only for the last ones."""
+        if self.sinks:
+            return self
+        read = {name for step in self.steps.values() for name in (*step.settings.reads(), *step.settings.looks_up())}
+        flow, names = copy.copy(self), [name for name in self.steps if not (last_only and name in read)]
+        flow.sinks = {name: self._component("sink", name, {"type": "store", "input": name}) for name in names}
+        return flow
+
+    def context(self, state: Path | None = None) -> Context:
         """A new one for each engine, since it holds the engine's keys."""
-        return Context(self.folder, self.settings.timezone, self.settings.holidays, self.settings.closed, self.devices)
+        own = self.settings.model_dump(include={"timezone", "holidays", "closed", "retention"})
+        return Context(self.folder, devices=self.devices, state=state, **own)
 
     def located(self, error: HeadwaterError, role: Role | None = None, name: str = "") -> HeadwaterError:
         """The error with the file, the line and the component that it is about."""
@@ -119,7 +151,10 @@ class Flow:
     def _component(self, role: Role, name: str, values: dict[str, Any]) -> Component:
         if not _NAME.fullmatch(name):
             raise HeadwaterError("a name may hold only letters, digits, _ and -")
-        if role != "sink" and (name == "rejected" or (role == "step" and name in self.settings.sources)):
+        own_table = values.get("type") == "store" and name in (*self.settings.sources, *_OWN_NAMES)
+        if role == "sink" and own_table and values.get("input") != name:
+            raise HeadwaterError("the store has a table of that name anyway. Choose another")
+        if role != "sink" and (name in _OWN_NAMES or (role == "step" and name in self.settings.sources)):
             raise HeadwaterError("that name is taken. Choose another")
         if "type" not in values:
             raise HeadwaterError(f"it needs a `type`. Choose from: {quoted(registry.type_names(role), most=40)}")
@@ -157,3 +192,13 @@ class Flow:
         for component in (*steps.values(), *self.sinks.values()):
             visit(component, (component.name,) if component.role == "step" else ())
         return ordered
+
+
+def _as_text(value: Any) -> str:
+    """What a flow that was written in Python may hold."""
+    if isinstance(value, timedelta):
+        return describe_length(value // MICROSECOND)
+    if isinstance(value, date | os.PathLike):
+        return str(value)
+    code = value if isinstance(value, type) else type(value)
+    return f"{code.__module__}:{code.__qualname__}"

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from headwater.connectors.protocol import Sink
 from headwater.core.context import Context
-from headwater.core.errors import SettingError, suggest
+from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.core.operator import Operator, StepSettings
 from headwater.core.rejects import rejected_schema
 from headwater.core.schema import Schema
@@ -16,6 +17,10 @@ from headwater.flow.flow import Flow
 from headwater.formats.layout import TableLayout
 from headwater.formats.rows import RowReader
 from headwater.operators.learn.actuals import JoinActuals
+from headwater.store.staging import check_writable
+
+CELLS_AT_WORK = 60
+"""Beside its values, a row takes about this many: its stamps, and the copies that steps make on the way."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Plan:
                 stream = sink.settings.input
                 if schema := Schema({}) if stream == "rejected" else self._schema(stream, "input"):
                     written = JoinActuals.joined(schema) if schema.actuals else schema
-                    self.sinks[name] = sink.code(sink.settings, written, context)
+                    self.sinks[name] = sink.code(name, sink.settings, written, context)
 
     def with_actuals(self, stream: str) -> str:
         """The stream as a run on files writes it. If it holds forecasts, this adds the step that joins actuals on."""
@@ -58,15 +63,54 @@ class Plan:
             self._add(name, JoinActuals, JoinActuals.Settings(input=stream, actuals=actuals))
         return name if actuals else stream
 
+    def cells_per_row(self) -> float:
+        """About how many the widest stream takes for each row of a source."""
+        growth = dict.fromkeys(self.readers, 1.0)
+        for step in self.steps:
+            for output in step.operator.outputs:
+                growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
+        return max(growth[stream] * (schema.width + CELLS_AT_WORK) for stream, schema in self.schemas.items())
+
+    def check_targets(self, read: Iterable[Path], folders: bool = False) -> None:
+        """Refuse sinks that would overwrite a file that is `read`, or each other. Live sinks may write `folders`."""
+        taken = {path.resolve(): "a source reads" for path in read}
+        for name, sink in self.sinks.items():
+            with self.flow.blame("sink", name):
+                if sink.path and sink.path.resolve() in taken:
+                    raise HeadwaterError(f"it would overwrite {sink.path}, which {taken[sink.path.resolve()]}")
+                if sink.path and not folders:
+                    check_writable(sink.path)
+                if sink.path:
+                    taken[sink.path.resolve()] = f'sink "{name}" writes'
+
+    def is_ordered(self, source: str) -> bool:
+        """Whether each device's times must rise. A plan that is only looked up may be revised at will."""
+        schema = self.schemas[source]
+        return not schema.revised and (not schema.ahead or any(source in step.reads for step in self.steps))
+
+    def sides(self, source: str) -> set[str]:
+        """The other sources in which steps look values up for this one's rows."""
+        steps = [step for step in self.steps if self.origins[step.reads[0]] == source]
+        return {self.origins[stream] for step in steps for stream in step.looks_up} - {source}
+
+    def fingerprints(self, pasts: Mapping[str, Any] = {}) -> dict[str, str]:
+        """For each source and step, a value that changes when its state no longer fits. `pasts` are by source."""
+        flow, streams, states = self.flow, {}, {}
+        calendars = flow.settings.model_dump(include={"timezone", "holidays", "closed"}), flow.devices
+        for name, reader in self.readers.items():
+            about = repr(self.schemas[name]), reader.lateness, bool(reader.reading.arrived), self.is_ordered(name)
+            streams[name] = states[name] = _digest(about, pasts.get(name))
+        for step in (step for step in self.steps if step.name in flow.steps):
+            inputs = [streams[stream.partition(".")[0]] for stream in step.reads + step.looks_up]
+            type_, own = flow.steps[step.name].type, step.operator.state_depends_on
+            streams[step.name] = _digest(type_, flow.steps[step.name].settings.model_dump(), calendars, inputs)
+            states[step.name] = streams[step.name] if own is None else _digest(type_, own, step.reads)
+        return states
+
     def fingerprint(self) -> str:
         """Changes with anything that changes results. Paths and sinks do not."""
-        flow = self.flow
-        return _digest(
-            flow.settings.model_dump(include={"timezone", "holidays", "closed", "forget_after"}),
-            flow.devices,
-            {name: (repr(self.schemas[name]), reader.reading.lateness) for name, reader in self.readers.items()},
-            {name: (step.type, step.settings.model_dump()) for name, step in flow.steps.items()},
-        )
+        steps = {name: step.settings.model_dump() for name, step in self.flow.steps.items()}
+        return _digest(self.fingerprints(), steps, self.flow.settings.forget_after)
 
     def _schema(self, stream: str, setting: str) -> Schema | None:
         if stream not in self.schemas and stream.partition(".")[0] in self.schemas:

@@ -22,25 +22,30 @@ def _sections() -> Iterator[str]:
     yield "# Reference\n\nThis page is generated from the code by `make docs`."
     for role in registry.ROLES:
         yield f"{role.capitalize()}s: " + ", ".join(f"[{name}](#{name}-{role})" for name in registry.type_names(role))
+    described: set[type] = set()
     yield "## The flow"
-    yield from _tables(FlowSettings)
+    yield from _tables(FlowSettings, described)
     yield "## Every source"
-    yield from _tables(ReadingSettings)
+    yield from _tables(ReadingSettings, described)
     for role in registry.ROLES:
         for name in registry.type_names(role):
             code = registry.find(role, name)
             yield f"## `{name}` {role}\n\n{inspect.getdoc(code)}"
-            yield from _tables(code.Settings, ReadingSettings.model_fields if role == "source" else ())
+            yield from _tables(code.Settings, described, ReadingSettings.model_fields if role == "source" else ())
 
 
-def _tables(model: type[BaseModel], shared: Collection[str] = ()) -> Iterator[str]:
+def _tables(model: type[BaseModel], described: set[type], shared: Collection[str] = ()) -> Iterator[str]:
     rows = [_row(name, field) for name, field in model.model_fields.items() if name not in shared]
     if rows:
         yield "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
     for name, field in model.model_fields.items():
         for nested in dict.fromkeys(nested_models(field) if name not in shared else ()):
-            yield f"Each item of `{field.alias or name}`: {str(nested.__doc__)[0].lower()}{str(nested.__doc__)[1:]}"
-            yield from _tables(nested)
+            if nested in described:
+                yield f"For `{field.alias or name}`, see above."
+                continue
+            described.add(nested)
+            yield f"Inside `{field.alias or name}`: {str(nested.__doc__)[0].lower()}{str(nested.__doc__)[1:]}"
+            yield from _tables(nested, described)
 
 
 def _row(name: str, field: FieldInfo) -> str:
@@ -61,5 +66,5 @@ def _row(name: str, field: FieldInfo) -> str:
 
 def _choices(annotation: object) -> list[str]:
     if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
+        return list(map(str, get_args(annotation)))
     return list(dict.fromkeys(choice for part in get_args(annotation) for choice in _choices(part)))

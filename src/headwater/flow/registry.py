@@ -10,8 +10,13 @@ ROLES: tuple[Role, ...] = ("source", "step", "sink")
 _BUILT_IN: dict[Role, dict[str, str]] = {
     "source": {
         "file": "connectors.file_source:FileSource",
+        "folder": "connectors.folder_source:FolderSource",
         "input": "connectors.input_source:InputSource",
+        "kafka": "connectors.kafka.source:KafkaSource",
+        "mqtt": "connectors.mqtt.source:MqttSource",
         "simulate": "connectors.simulate:Simulate",
+        "stdin": "connectors.stdio:StdinSource",
+        "store": "connectors.store_source:StoreSource",
     },
     "step": {
         "calendar": "operators.features.calendar:Calendar",
@@ -21,13 +26,21 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "forecast": "operators.learn.forecast:Forecast",
         "fuse": "operators.features.fuse:Fuse",
         "lag": "operators.features.lag:Lag",
+        "latency": "operators.basic.latency:Latency",
         "python": "operators.basic.python:Python",
         "resample": "operators.features.resample:Resample",
         "select": "operators.basic.select:Select",
+        "threshold": "operators.events.threshold:Threshold",
         "total": "operators.learn.total:Total",
         "window": "operators.features.window:Window",
     },
-    "sink": {"file": "connectors.file_sink:FileSink"},
+    "sink": {
+        "file": "connectors.file_sink:FileSink",
+        "kafka": "connectors.kafka.sink:KafkaSink",
+        "mqtt": "connectors.mqtt.sink:MqttSink",
+        "stdout": "connectors.stdio:StdoutSink",
+        "store": "connectors.store_sink:StoreSink",
+    },
 }
 _GROUPS = {"source": "headwater.sources", "step": "headwater.operators", "sink": "headwater.sinks"}
 

@@ -14,7 +14,13 @@ from headwater.core.keys import Keys, Texts
 from headwater.core.schema import Column, Schema
 
 UTC_TIME = pl.Datetime("us", "UTC")
-_TYPES = {"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean, "text": pl.String}
+TYPES: dict[str, Any] = {
+    "number": pl.Float64,
+    "integer": pl.Int64,
+    "boolean": pl.Boolean,
+    "text": pl.String,
+    "time": UTC_TIME,
+}
 
 
 def as_frame(table: Any) -> pl.DataFrame:
@@ -119,13 +125,15 @@ def _typed(values: pl.Series, column: Column, texts: Texts) -> pl.Series:
     if column.type == "text":
         words = {code: texts.by_code[code] for code in values.drop_nulls().unique()}
         return values.alias("code").replace_strict(words, default=None, return_dtype=pl.String).alias(values.name)
-    return values if column.type == "number" else values.cast(_TYPES[column.type], strict=False)
+    if column.type == "time":
+        values = values.cast(pl.Int64)
+    return values if column.type == "number" else values.cast(TYPES[column.type], strict=False)
 
 
 def frame_of_dicts(rows: list[dict[str, Any]], schema: Schema) -> pl.DataFrame:
     """For a row or two, this is much quicker than making a series of each column."""
     # Polars takes longer over a schema than over the values, so only the types that it cannot see are given.
-    unseen = {name: _TYPES[schema.columns[name].type] for name, value in rows[0].items() if value is None}
+    unseen = {name: TYPES[schema.columns[name].type] for name, value in rows[0].items() if value is None}
     return pl.from_dicts(rows, schema_overrides=unseen or None)
 
 

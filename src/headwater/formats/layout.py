@@ -36,19 +36,28 @@ class TableLayout:
     decimal_comma: bool = False
     wide: bool = False
     ignore: list[str] = field(default_factory=list)
+    live_stamps: bool = False
+    """Whether rows come live, stamped by their senders, and so perhaps a little out of order."""
+
+    def lateness(self, reading: ReadingSettings) -> int:
+        return length_of(reading.lateness or ("10s" if self.live_stamps and not reading.arrived else "0s"))
 
     def schema(self, reading: ReadingSettings) -> Schema:
+        on_change = reading.reports == "on_change"
+
         def column(name: str, type_: ValueType) -> Column:
             usual = "gauge" if type_ in ("number", "integer") else "state"
-            return Column(reading.columns.get(name, ColumnSettings()).kind or usual, type_)  # type: ignore[arg-type]
+            kind = reading.columns.get(name, ColumnSettings()).kind or usual
+            return Column("state" if on_change and kind == "gauge" else kind, type_)  # type: ignore[arg-type]
 
         return Schema(
             {name: column(name, type_) for name, type_ in self.types.items()},
             keyed=bool(self.key) or self.wide,
             revised=self.issued is not None,
             ahead=reading.known_ahead,
-            delay=length_of(reading.delay) + (length_of(reading.lateness) if reading.arrived else 0),
+            delay=length_of(reading.delay) + (self.lateness(reading) if reading.arrived else 0),
             punctual=not (reading.arrived or reading.known_ahead),
+            on_change=on_change,
         )
 
     def roles(self, reading: ReadingSettings) -> set[str]:
@@ -58,10 +67,11 @@ class TableLayout:
         }
 
 
-def declared_layout(reading: ReadingSettings) -> TableLayout:
-    """The layout of a source that has given no rows yet, as far as its settings say."""
+def declared_layout(reading: ReadingSettings, keyed: bool = False) -> TableLayout:
+    """The layout of a source that has given no rows yet, as far as its settings say. `keyed` is if they do not."""
+    key = ["key"] * keyed if reading.key is None else reading.key
     types = {name: column.type or "number" for name, column in reading.columns.items()}
-    return TableLayout(reading.time or "time", reading.key or [], reading.issued, reading.interval, types)
+    return TableLayout(reading.time or "time", key, reading.issued, reading.interval, types)
 
 
 def infer_layout(sample: pl.DataFrame, reading: ReadingSettings, partial: bool = False) -> TableLayout:

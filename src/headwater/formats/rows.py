@@ -7,7 +7,7 @@ Times are integers. `known` is still without the source's delay, so that stored 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -21,7 +21,15 @@ from headwater.formats.settings import ColumnSettings, ReadingSettings
 from headwater.formats.stamps import from_local, parse_stamps
 from headwater.formats.values import as_key, as_numbers, as_text
 
+FUTURE = "in the future"
 _ROW, _FIRST, _LATER = "row number", "first of two moments", "is the later of two"
+
+
+class Checked(NamedTuple):
+    rows: pl.DataFrame
+    rejected: pl.DataFrame
+    lines: pl.Series
+    """Of each row, its line in the table."""
 
 
 @dataclass
@@ -34,6 +42,10 @@ class RowReader:
     @cached_property
     def delay(self) -> int:
         return length_of(self.reading.delay)
+
+    @cached_property
+    def lateness(self) -> int:
+        return self.layout.lateness(self.reading)
 
     @cached_property
     def order(self) -> list[str]:
@@ -65,15 +77,13 @@ class RowReader:
             if doubtful is not None and doubtful.any():
                 repeated.append(table.with_columns(stamps["time"].alias(_FIRST)).filter(doubtful))
                 table, stamps = table.filter(~doubtful), stamps.filter(~doubtful)
-            yield self._checked(table, stamps, now, file)
+            yield self._checked(table, stamps, now, file)[:2]
         if repeated:
             table = pl.concat(repeated)
             table = _with_passes(table) if rising >= 0 else _with_passes(table.reverse()).reverse()
-            yield self._checked(table, self._stamps(table)[0], now, file)
+            yield self._checked(table, self._stamps(table)[0], now, file)[:2]
 
-    def read_pushed(
-        self, chunk: pl.DataFrame, now: int, newest: Callable[[str], int]
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def read_pushed(self, chunk: pl.DataFrame, now: int, newest: Callable[[str], int]) -> Checked:
         """Like `read`, for rows whose order counts. `newest` gives the time that a device has reached before them."""
         table = self._long(chunk, 1, None)
         stamps, doubtful = self._stamps(table)
@@ -159,9 +169,7 @@ class RowReader:
             ends = local.dt.offset_by(by).dt.epoch("us").zip_with(pl.repeat(True, len(keys), eager=True) & rows, ends)
         return ends
 
-    def _checked(
-        self, table: pl.DataFrame, stamps: pl.DataFrame, now: int, file: str | None
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def _checked(self, table: pl.DataFrame, stamps: pl.DataFrame, now: int, file: str | None) -> Checked:
         time, revised = stamps["time"], "issued" in stamps
         if self.reading.stamp == "start":
             time = self._ends(time, table["key"])
@@ -173,13 +181,13 @@ class RowReader:
         if not (flaws or "arrived" in stamps or rows["key"].has_nulls()) and all(
             _surely_fine(s, now) for s in (issued, *stamps)
         ):
-            return rows, _NONE
+            return Checked(rows, _NONE, table[_ROW])
 
         # Later entries take precedence.
         faults = [(pl.all_horizontal(pl.nth(range(4, rows.width)).is_null()) & flaw, why) for flaw, why, _ in flaws]
         if not self.reading.known_ahead:
             arrival = pl.col("known").clip(upper_bound=now) if "arrived" in stamps else now
-            faults.append((pl.col("issued") > arrival + DAY, "in the future"))
+            faults.append(((pl.col("issued") > arrival + DAY) | (pl.col("known") > now + DAY), FUTURE))
         faults.append((pl.col("key").is_null(), "no key"))
         for role, stamp in stamps.to_dict().items():
             faults.append((~pl.lit(stamp).is_between(EARLIEST, LATEST, "left").fill_null(False), "unreadable time"))
@@ -188,7 +196,7 @@ class RowReader:
                 faults.append((pl.lit(skipped), "time skipped by a clock change"))
         unusable = rows.select(pl.any_horizontal(fault for fault, _ in faults).fill_null(False)).to_series()
         if not flaws and not unusable.any():
-            return rows, _NONE
+            return Checked(rows, _NONE, table[_ROW])
 
         def listed(where: pl.Series, reason: pl.Series | str, column: str | None) -> pl.DataFrame:
             raw = table.filter(where)
@@ -202,7 +210,7 @@ class RowReader:
         reasons = rows.select(pl.coalesce(pl.when(fault).then(pl.lit(why)) for fault, why in reversed(faults)))
         rejected = [listed(unusable, reasons.to_series().filter(unusable), None)]
         rejected += [listed(flaw & ~unusable, why, column) for flaw, why, column in flaws]
-        return rows.filter(~unusable), pl.concat(rejected)
+        return Checked(rows.filter(~unusable), pl.concat(rejected), table[_ROW].filter(~unusable))
 
     def _values(self, table: pl.DataFrame) -> tuple[list[pl.Series], list[tuple[pl.Series, str, str]]]:
         """The columns of values, and the cells that were dropped from them: where, why, and from which column."""

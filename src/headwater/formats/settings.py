@@ -35,12 +35,16 @@ class ReadingSettings(Settings):
     """How long after its time, or after its issue, a row becomes known."""
     known_ahead: bool = False
     """All rows are known from the start, as with a tariff or a shift plan."""
+    reports: Literal["regularly", "on_change"] = "regularly"
+    """With `on_change` a gap means "unchanged": gauges hold, a counter's rise belongs to the bucket of its reading,
+    and no device counts as silent."""
     stamp: Literal["end", "start"] = "end"
     """Whether a stamp is the end of the interval that its row covers, or the start."""
     interval: PositiveLength | None = None
     """With `stamp: start`, the length of that interval. It is inferred if all devices agree on it."""
-    lateness: Length = "0s"
-    """For rows that arrive out of order (pushed, or with `arrived`): how long to hold them to put them in order."""
+    lateness: Length | None = None
+    """For rows that arrive out of order: how long to hold them to put them in order. By default 10s for a live source
+    whose rows bring their own stamps and no `arrived`; else 0s."""
     timezone: Zone | None = None
     """The zone of stamps without an offset. By default the device's, or the flow's."""
     time_format: str | None = None

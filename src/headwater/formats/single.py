@@ -24,10 +24,12 @@ class SingleRowReader:
         self.time, self.key = layout.time, layout.key[0] if layout.key else None
         self.fields = {*layout.types, *layout.roles(reading)}
         self.columns = []
-        for name in layout.types:
+        for name, type_ in layout.types.items():
             limits = reading.columns.get(name)
             low, high = (limits.min, limits.max) if limits else (None, None)
-            self.columns.append((name, -1e308 if low is None else low, 1e308 if high is None else high))
+            self.columns.append(
+                (name, type_ == "text", -1e308 if low is None else low, 1e308 if high is None else high)
+            )
         special = (
             reading.missing,
             reading.known_ahead,
@@ -36,7 +38,7 @@ class SingleRowReader:
             layout.issued,
             layout.key[1:],
         )
-        plain = not layout.wide and reading.stamp == "end" and "text" not in layout.types.values()
+        plain = not layout.wide and reading.stamp == "end"
         self.applies = plain and not any(special)
 
     def read(self, row: Mapping[str, Any], now: int) -> Batch | None:
@@ -51,10 +53,14 @@ class SingleRowReader:
         if not EARLIEST <= time <= now + DAY:
             return None
         values = []
-        for name, low, high in self.columns:
-            value = row.get(name, nan)
+        for name, is_text, low, high in self.columns:
+            value = row.get(name)
             if value is None:
                 value = nan
+            elif is_text:
+                if not isinstance(value, str) or not value or value != value.strip():
+                    return None
+                value = self.context.texts.code(value)
             elif not isinstance(value, float | int) or value < low or value > high:
                 return None
             values.append(value)

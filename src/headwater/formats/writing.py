@@ -7,6 +7,7 @@ import polars as pl
 
 Format: TypeAlias = Literal["parquet", "csv"]
 
+_STAMP = "%Y-%m-%dT%H:%M:%S%.fZ"
 # A spreadsheet would run a cell that starts like this, unless it is just a number.
 _FORMULA = r"^[=@\t\r]|^[+-].*[^\d.]"
 
@@ -14,13 +15,19 @@ _FORMULA = r"^[=@\t\r]|^[+-].*[^\d.]"
 def write_table(rows: pl.LazyFrame, path: Path, format: Format) -> None:
     if format == "parquet":
         rows.sink_parquet(path, compression="lz4")
-        return
+    else:
+        _for_spreadsheets(rows).sink_csv(path, datetime_format=_STAMP)
+
+
+def csv_text(rows: pl.DataFrame, header: bool = True) -> str:
+    return _for_spreadsheets(rows.lazy()).collect().write_csv(include_header=header, datetime_format=_STAMP)
+
+
+def _for_spreadsheets(rows: pl.LazyFrame) -> pl.LazyFrame:
     names = pl.Series("name", rows.collect_schema().names())
     safe_names = names.to_frame().select(_as_plain_text(pl.col("name"))).to_series()
-    rows = rows.with_columns(_as_plain_text(pl.col(pl.String)).name.keep()).rename(
-        dict(zip(names, safe_names, strict=True))
-    )
-    rows.sink_csv(path, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+    rows = rows.with_columns(_as_plain_text(pl.col(pl.String)).name.keep())
+    return rows.rename(dict(zip(names, safe_names, strict=True)))
 
 
 def _as_plain_text(text: pl.Expr) -> pl.Expr:

@@ -1,17 +1,23 @@
-"""The state folder: a checkpoint, and the Parquet parts that it names.
+"""The state folder.
 
-Replacing the checkpoint commits a run. Parts that it does not name are leftovers, and are deleted by the next.
+Runs on files keep a checkpoint, and the Parquet parts that it names. Replacing the checkpoint commits such a run. Parts
+that it does not name are leftovers, and are deleted by the next. Live runs keep a log, checkpoints and outboxes.
+Both write to the store.
 """
 
+import json
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from headwater.core.errors import HeadwaterError
-from headwater.store.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from headwater.store.staging import check_writable, flush_folder
+from headwater.core.errors import DamagedError, HeadwaterError
+from headwater.store.checkpoint import Checkpoint, Checkpoints, read_checkpoint, write_checkpoint
+from headwater.store.staging import check_writable, flush_folder, write_durably
+from headwater.store.table import parts_of
 
 _PART = re.compile(r"[0-9a-f]{32}\.parquet")
 
@@ -19,6 +25,29 @@ _PART = re.compile(r"[0-9a-f]{32}\.parquet")
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.parts, self._checkpoint = path, path / "parts", path / "checkpoint.npz"
+        self._description = path / "checkpoint.json"
+        self.store, self.log, self.sinks = path / "store", path / "log", path / "sinks"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    @cached_property
+    def identity(self) -> str:
+        """By which brokers know this folder's run again."""
+        file = self.path / "identity"
+        if not file.exists():
+            write_durably(file, secrets.token_hex(5).encode())
+        return file.read_text(encoding="ascii")
+
+    def tables(self) -> dict[str, Path]:
+        return {folder.name: folder for folder in sorted(self.store.glob("*/")) if parts_of(folder)}
+
+    def is_in_use(self) -> bool:
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.path / "lock").acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -27,18 +56,25 @@ class StateFolder:
         check_writable(self._checkpoint)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / "lock").acquire(blocking=False)
+            lock = FileLock(self.path / "lock").acquire(timeout=0.2)  # `is_in_use` holds it for a moment
         except Timeout:
             raise HeadwaterError(f"{self.path} is in use by another run. Wait for it, or use another folder") from None
         with lock:
             yield
 
-    def load(self) -> Checkpoint | None:
-        return read_checkpoint(self._checkpoint) if self._checkpoint.exists() else None
+    def load(self, arrays: bool = True) -> Checkpoint | None:
+        """Of the last run on files. If that is damaged, the description's copy still names the stored history."""
+        try:
+            return read_checkpoint(self._checkpoint, arrays) if self._checkpoint.exists() else None
+        except DamagedError:
+            if not self._description.exists():
+                raise
+            return Checkpoint(json.loads(self._description.read_bytes()), {})
 
     def about(self) -> dict[str, Any]:
-        """The checkpoint's description alone."""
-        return read_checkpoint(self._checkpoint, arrays=False).about if self._checkpoint.exists() else {}
+        """That checkpoint's description alone."""
+        saved = self.load(arrays=False)
+        return saved.about if saved else {}
 
     def require(self, parts: Iterable[str]) -> None:
         for part in parts:
@@ -48,7 +84,7 @@ class StateFolder:
     def commit(self, checkpoint: Checkpoint, parts: Iterable[str]) -> None:
         flush_folder(self.parts)
         write_checkpoint(self._checkpoint, checkpoint)
-        flush_folder(self.path)  # or a power cut could keep the old checkpoint, and lose its parts
+        write_durably(self._description, json.dumps(checkpoint.about).encode())
         named = set(parts)
         for leftover in self.path.glob(".*.part"):
             leftover.unlink()

@@ -1,9 +1,11 @@
 """Replace several files together, or none of them."""
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -41,6 +43,22 @@ def staged() -> Iterator[Callable[[Path], Path]]:
     finally:
         for temporary, _ in moves:
             temporary.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    with staged() as stage:
+        temporary = stage(path)
+        temporary.write_bytes(content)
+        flush_to_disk(temporary)
+    flush_folder(path.parent)
+
+
+def move_aside(path: Path) -> None:
+    """Free a name for a live run, without destroying what has it."""
+    if path.exists():
+        names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in count(1))
+        other = path.rename(next(name for name in names if not name.exists()))
+        logging.getLogger("headwater").warning(f"{path} held other results, and is now {other.name}")
 
 
 def flush_to_disk(path: Path) -> None:

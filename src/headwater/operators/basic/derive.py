@@ -35,7 +35,7 @@ class Derive(Operator):
         for name, text in settings.columns.items():
             formula = Expression(text, schema, context, f"columns.{name}")
             if formula.type in ("key", "time"):
-                raise SettingError(f"columns.{name}", f"the {formula.type} can be compared, but not copied")
+                raise SettingError(f"columns.{name}", f"a {formula.type} can be compared, but not copied")
             if name not in schema.columns:
                 schema = schema.extended([(name, Column("gauge" if formula.type == "number" else "state"))], "columns")
             column = Column(settings.kinds.get(name, schema.columns[name].kind), cast(ValueType, formula.type))

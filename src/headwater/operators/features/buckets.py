@@ -35,6 +35,7 @@ class Rules(NamedTuple):
     delay: int
     timed: bool
     """Whether a bucket with data can go out by the clock."""
+    on_change: bool
 
 
 class Memory(NamedTuple):
@@ -194,10 +195,17 @@ def _count(
         return False
     if last.seen and time - last.time <= rules.max_gap:
         if meaning == RESTARTED:
-            _spread(queue, done, specs, k, last.time, counter.dip_time, 0.0, before)
-        _spread(queue, done, specs, k, counter.dip_time if meaning == RESTARTED else last.time, time, 0.0, used)
+            _rise(queue, done, specs, k, rules, last.time, counter.dip_time, before)
+        _rise(queue, done, specs, k, rules, counter.dip_time if meaning == RESTARTED else last.time, time, used)
     last.seen, last.time = 1, time
     return meaning == RECOVERED
+
+
+@hot
+def _rise(queue: Floats, done: int, specs: Records, k: int, rules: Rules, start: int, end: int, used: float) -> None:
+    if rules.on_change:  # it stood still until just before the reading
+        _spread(queue, done, specs, k, start, end - 1, 0.0, 0.0)
+    _spread(queue, done, specs, k, end - 1 if rules.on_change else start, end, 0.0, used)
 
 
 @hot

@@ -72,14 +72,16 @@ class Resample(Operator):
         marks = [(filled_mark(name), Column(hidden=True)) for name, _ in columns] if marked else []
 
         every = parse_period(settings.every)
-        longest_line = max_gap = max(SILENCE, 100 * every.length)
+        longest_line = max_gap = max(400 * DAY if schema.on_change else SILENCE, 100 * every.length)
         if settings.max_gap:
             longest_line = max_gap = length_of(settings.max_gap)
         elif self.specs["holds"].any() or (self.specs["method"] == buckets.INCREASE).any():
             max_gap = max(max_gap, 400 * DAY)
         max_gap = min(max_gap, 2 * MOST_ROWS * every.length)
         timed = schema.punctual and not waits.any() and not schema.repeats
-        self.rules = buckets.Rules(every, max_gap, min(longest_line, max_gap), schema.repeats, schema.delay, timed)
+        self.rules = buckets.Rules(
+            every, max_gap, min(longest_line, max_gap), schema.repeats, schema.delay, timed, schema.on_change
+        )
         self.zones, self.zone_of = context.zones
         self.fan_out = max(1.0, schema.step / every.length)
         out = replace(
@@ -114,10 +116,10 @@ def _methods(settings: Resample.Settings, schema: Schema) -> list[tuple[str, str
     outputs = []
     for name in settings.columns or schema.visible:
         schema.index(name, "columns")
-        if schema.columns[name].type == "text":
+        if (type_ := schema.columns[name].type) in ("text", "time"):
             methods = by_column.get(name, ["last"])
             if not {"last", "first"}.issuperset(methods):
-                raise SettingError("how", f'column "{name}" holds text, which has only a first and a last')
+                raise SettingError("how", f'column "{name}" holds {type_}, which has only a first and a last')
         else:
             usual = settings.how if isinstance(settings.how, str) else _BY_KIND[schema.columns[name].kind]
             methods = by_column.get(name, [usual])

@@ -1,0 +1,81 @@
+"""librdkafka's settings and errors."""
+
+import logging
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from headwater.connectors.brokers import BrokerSettings, Tls
+from headwater.connectors.live import RefusedError, UnavailableError
+from headwater.core.context import Context
+from headwater.core.errors import SettingError, needs_extra
+from headwater.core.settings import check_secret
+
+ANSWER_SECONDS = 10
+
+_SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config", re.IGNORECASE)
+_QUIET = logging.getLogger("headwater.librdkafka")
+_QUIET.propagate = False
+_QUIET.addHandler(logging.NullHandler())
+
+
+def _secrets_named(options: dict[str, Any]) -> dict[str, Any]:
+    for name in filter(_SECRET_OPTION.search, options):
+        check_secret(options[name])
+    return options
+
+
+class KafkaSettings(BrokerSettings):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """Of SASL, with a `username`."""
+    options: Annotated[dict[str, Any], AfterValidator(_secrets_named)] = {}
+    """More of librdkafka's settings. A value may be an environment variable, and a secret must."""
+
+
+class Cluster:
+    """Makes clients, and puts their errors into words."""
+
+    def __init__(self, settings: KafkaSettings, context: Context) -> None:
+        with needs_extra("kafka"):
+            import confluent_kafka
+
+        self.library: Any = confluent_kafka
+        address = self.address = settings.address(context, "kafka", 9092, 9093)
+        protocol = ("SASL_" if address.username else "") + ("SSL" if address.secure else "PLAINTEXT")
+        tls = settings.tls or Tls()
+        self._config = {
+            "bootstrap.servers": repr(address),
+            "security.protocol": protocol,
+            "reconnect.backoff.max.ms": 1000,
+            "allow.auto.create.topics": False,
+            **{f"ssl.{name}.location": path for name, path in tls.files(context).items()},
+        }
+        if tls.password:
+            self._config["ssl.key.password"] = context.expanded(tls.password, "tls.password")
+        if address.username:
+            self._config |= {"sasl.mechanism": settings.mechanism, "sasl.username": address.username}
+            self._config["sasl.password"] = address.password or ""
+        self._options = {name: context.expanded(str(value), "options") for name, value in settings.options.items()}
+        self.last_error: Any = None
+
+    def client(self, kind: str, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
+        """A `Consumer` or a `Producer`. Users' options may replace the defaults, but not what the promises rest on."""
+        config = self._config | defaults | self._options | fixed
+        try:
+            return getattr(self.library, kind)({**config, "error_cb": self._failed}, logger=_QUIET)
+        except self.library.KafkaException as error:
+            raise SettingError("options", error.args[0].str()) from None
+
+    def explained(self, error: Any) -> UnavailableError:
+        """A time-out's cause is usually the error before it."""
+        codes = self.library.KafkaError
+        cause = self.last_error if self.last_error and error.code() in (codes._TRANSPORT, codes._TIMED_OUT) else error
+        text = re.sub(r"^\S+://\S+ |\s*\(after \d+ms.*", "", cause.str())
+        if re.search("AUTHENTICATION|AUTHORIZATION", cause.name()) or "certificate verify failed" in text:
+            return RefusedError(f"{self.address} refused us: {text}")
+        return UnavailableError(f"{self.address} cannot be used: {text}")
+
+    def _failed(self, error: Any) -> None:
+        if error.code() != self.library.KafkaError._ALL_BROKERS_DOWN:
+            self.last_error = error

@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pydantic import Field
+
+from headwater.connectors.kafka.client import ANSWER_SECONDS, Cluster, KafkaSettings
+from headwater.connectors.live import MessageSink, MessageSinkSettings, Outlet
+from headwater.core.context import Context
+from headwater.formats.encoding import Message
+
+
+class KafkaSink(MessageSink):
+    """Writes each row as JSON under its key, exactly once for readers of committed messages. Needs the extra `kafka`.
+
+    ```yaml
+    out: {type: kafka, input: meters, url: "kafka://localhost:9092", topic: results}
+    ```
+    """
+
+    class Settings(KafkaSettings, MessageSinkSettings):
+        topic: str = Field(pattern=r"^[\w.-]+$")
+        """Keys are spread over its partitions as Java's clients would."""
+
+    exactly_once = True
+
+    @classmethod
+    def check_live(cls, settings: Settings, context: Context) -> None:
+        Cluster(settings, context)
+
+    def outlet(self, identity: str) -> Outlet:
+        return _Transactions(Cluster(self.settings, self.context), self.settings.topic, identity)
+
+
+class _Transactions(Outlet):
+    """Each transaction also commits the outbox's position, as the offset of a group that has no members."""
+
+    def __init__(self, cluster: Cluster, topic: str, identity: str) -> None:
+        self._cluster, self._topic = cluster, topic
+        defaults = {"partitioner": "murmur2_random", "linger.ms": 2, "allow.auto.create.topics": True}
+        self._producer = cluster.client("Producer", defaults, {"transactional.id": identity})
+        group = cluster.client("Consumer", {}, {"group.id": identity, "enable.auto.commit": False})
+        try:
+            with self._explained():
+                self._producer.init_transactions(ANSWER_SECONDS)  # which settles the last one of an earlier process
+                self._producer.list_topics(topic, ANSWER_SECONDS)
+                self._group = group.consumer_group_metadata()
+                (committed,) = group.committed([self._offset()], ANSWER_SECONDS)
+                self._position = max(committed.offset, 0)
+        finally:
+            group.close()
+
+    def position(self) -> int:
+        return self._position
+
+    def send(self, messages: list[Message], position: int) -> None:
+        producer, topic = self._producer, self._topic
+        with self._explained():
+            producer.begin_transaction()
+            for key, payload in messages:
+                try:
+                    producer.produce(topic, payload, key)
+                except BufferError:
+                    producer.flush()
+                    producer.produce(topic, payload, key)
+            producer.send_offsets_to_transaction([self._offset(position)], self._group, ANSWER_SECONDS)
+            producer.commit_transaction(ANSWER_SECONDS)
+
+    def idle(self) -> None:
+        self._producer.poll(0)
+
+    def close(self) -> None:
+        with suppress(self._cluster.library.KafkaException):
+            self._producer.purge()
+
+    def _offset(self, *offset: int) -> Any:
+        return self._cluster.library.TopicPartition(self._topic, 0, *offset)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self._cluster.library.KafkaException as error:
+            with suppress(self._cluster.library.KafkaException):
+                self._producer.poll(0)
+            raise self._cluster.explained(error.args[0]) from None

@@ -1,0 +1,140 @@
+"""A sink's messages on their way out: a log on disk, and a thread that sends from it.
+
+The log needs no sync of its own between checkpoints, since a restart makes the same entries again from the input.
+"""
+
+import logging
+import threading
+import time
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from headwater.connectors.live import MessageSink, Outlet, RefusedError, UnavailableError
+from headwater.formats.encoding import Message
+from headwater.store.log import Cursor, Log, read_log
+
+encode_entry = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(list[Message]).decode
+
+_BYTES_AT_ONCE = 4 * 2**20
+_LONGEST_PAUSE = 5  # seconds between attempts to connect
+_NOTE_SECONDS = 1
+
+logger = logging.getLogger("headwater")
+
+
+class Outbox:
+    def __init__(self, name: str, sink: MessageSink, folder: Path, identity: str, end: int | None) -> None:
+        """`end` is where the log ended at the checkpoint, if that knew the sink."""
+        self.name, self.sink, self._identity = name, sink, identity
+        self.log, self._note = Log(folder), folder / "sent"
+        if end is not None:
+            self.log.rewind(end)
+        noted = self._note.read_bytes() if self._note.exists() else b""
+        self.sent = self._noted = int(noted) if noted.isdigit() else 0
+        """The sink has all entries before this one."""
+        self.safe = self.log.end
+        """The input that led to the entries before this one is on disk."""
+        self.messages_sent = 0
+        self.problem: str | None = None
+        self.failure: BaseException | None = None
+        self._bytes_before = self._bytes_sent = 0
+        self._more, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True, name=f"sink {name}")
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._bytes_before + self.log.written - self._bytes_sent if self.sent < self.log.end else 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.waiting_bytes > self.sink.settings.buffer
+
+    @property
+    def awaits_sync(self) -> bool:
+        return self.sink.exactly_once and self.safe < self.log.end
+
+    def put(self, messages: list[Message]) -> None:
+        if messages:
+            self.log.append(encode_entry(messages))
+            if not self.sink.exactly_once:
+                self._more.set()
+
+    def input_is_safe(self) -> None:
+        if self.safe < self.log.end:
+            self.safe = self.log.end
+            self._more.set()
+
+    def start(self) -> None:
+        """Call it once the log has all entries that a restart makes again."""
+        if self.sent > self.log.end:
+            self.log.skip_to(self.sent)
+        self._bytes_before = sum(len(entry) + 8 for _, entry in read_log(self.log.folder, self.sent)) - self.log.written
+        self._thread.start()
+
+    def prune(self, before: int) -> None:
+        self.log.prune(min(before, self._noted))
+
+    def close(self, seconds: float = 0) -> None:
+        """Give the sink this long to take what is waiting."""
+        deadline = time.monotonic() + seconds
+        while self._thread.is_alive() and self.sent < self.log.end and not self.problem and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._closing.set()
+        self._more.set()
+        if self._thread.is_alive():
+            self._thread.join(1)
+        self.log.close()
+
+    def _run(self) -> None:
+        failures, has_connected = 0, False
+        while not self._closing.wait(min(0.1 * (2 ** min(failures, 10) - 1), _LONGEST_PAUSE)):
+            before = self.sent
+            try:
+                with closing(self.sink.outlet(self._identity)) as outlet:
+                    has_connected = True
+                    self._send_all(outlet)
+            except UnavailableError as error:
+                if isinstance(error, RefusedError) and not has_connected:
+                    self.failure = error
+                    return
+                if not self.problem:
+                    logger.warning(f'sink "{self.name}": {error}. Its rows wait on disk')
+                self.problem, failures = str(error), 1 if self.sent > before else failures + 1
+            except BaseException as error:
+                self.failure = error
+                return
+
+    def _send_all(self, outlet: Outlet) -> None:
+        with closing(Cursor(self.log, self.sent)) as cursor:
+            confirmed, noted_at = outlet.position(), 0.0
+            while not self._closing.is_set():
+                self._more.clear()
+                messages, size = list[Message](), 0
+                end = self.safe if self.sink.exactly_once else self.log.end
+                while size < _BYTES_AT_ONCE and (entry := cursor.take(end)) is not None:
+                    messages += decode_entry(entry) if cursor.number > confirmed else ()
+                    size += len(entry) + 8
+                if messages:
+                    outlet.send(messages, cursor.number)
+                self.sent, self._bytes_sent = cursor.number, self._bytes_sent + size
+                self.messages_sent += len(messages)
+                if self.problem:
+                    logger.warning(f'sink "{self.name}": it is back')
+                    self.problem = None
+                if time.monotonic() - noted_at > _NOTE_SECONDS:
+                    noted_at = self._note_sent()
+                if not size and not self._more.wait(1):
+                    outlet.idle()
+            self._note_sent()
+
+    def _note_sent(self) -> float:
+        """Only as far as the input is safe: after a power cut, later numbers may go to other entries."""
+        if (sent := min(self.sent, self.safe)) > self._noted:
+            self._note.touch()
+            with self._note.open("r+b") as file:
+                file.write(b"%020d" % sent)
+            self._noted = sent
+        return time.monotonic()

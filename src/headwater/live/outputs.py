@@ -1,0 +1,153 @@
+"""Where a live run's rows go: onto shelves, from which they are written to disk together, and into outboxes."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from headwater.connectors.live import MessageSink
+from headwater.connectors.protocol import Archive
+from headwater.core.batch import Batch, joined
+from headwater.core.schema import Schema
+from headwater.engine.graph import Parts
+from headwater.flow.plan import Plan
+from headwater.formats.encoding import Columns, Message, as_messages, columns_of_batch, columns_of_frame
+from headwater.formats.frames import UTC_TIME, to_frame
+from headwater.formats.rejected import rejected_by_step
+
+NOTICES = "notices"
+
+_MOST_CELLS = 1_000_000
+_CELLS_PER_PIECE = 150  # what a batch or a frame costs beside its values
+_ROWS_PER_ENTRY = 5000
+
+logger = logging.getLogger("headwater")
+
+
+class Targets(NamedTuple):
+    readings: Mapping[str, Archive]
+    """By source."""
+    archives: list[tuple[str, Archive]]
+    """Each with its stream, which may also be "rejected" or `NOTICES`."""
+    outboxes: Sequence[tuple[str, MessageSink, Callable[[list[Message]], None]]]
+
+
+class _Shelf:
+    def __init__(self, archive: Archive, schema: Schema | None) -> None:
+        self.archive, self.schema = archive, schema
+        self.pieces: list[tuple[Any, Any]] = []
+        """Batches, each with its slots' keys; and frames, with None."""
+
+
+class Outputs:
+    def __init__(self, plan: Plan, targets: Targets) -> None:
+        self.plan, self._context = plan, plan.context
+        self.number: int | None = None
+        """Of the record at work. None while history is read, whose results go to no outbox."""
+        self.muted = False
+        self.counts: Counter[tuple[str, ...]] = Counter()
+        self.cells = self.cells_ever = 0
+        """On the shelves; and all that were ever put there."""
+        self._readings = {name: _Shelf(archive, plan.schemas[name]) for name, archive in targets.readings.items()}
+        self._shelves = [(stream, _Shelf(archive, plan.schemas.get(stream))) for stream, archive in targets.archives]
+        self._outboxes = targets.outboxes
+        self._rejecting = {f"{step}.rejected": (step, schema) for step, schema in plan.rejecting.items()}
+
+    @property
+    def is_full(self) -> bool:
+        return self.cells >= _MOST_CELLS
+
+    def add(self, streams: dict[str, Parts]) -> None:
+        """The results of one pass of the engine."""
+        names, texts = self._context.keys.names, self._context.texts
+        if self.muted or not streams:
+            return
+        for stream, sink, put in self._outboxes if self.number is not None else ():
+            for rows in streams.get(stream, ()):
+                for start in range(0, rows.size, _ROWS_PER_ENTRY):
+                    part = Batch._make(array[..., start : start + _ROWS_PER_ENTRY] for array in rows)
+                    self._send(sink, put, columns_of_batch(part, self.plan.schemas[stream], texts, names))
+        for stream, shelf in self._shelves:
+            for rows in streams.get(stream, ()):
+                self._shelve(shelf, rows, names)
+        for stream, parts in streams.items():
+            if stream in self._rejecting:
+                step, schema = self._rejecting[stream]
+                self.reject(rejected_by_step(step, joined(parts), schema, texts, names))
+            elif stream in self.plan.flow.steps:
+                self.counts["made", stream] += parts[0].size
+
+    def add_readings(self, source: str, rows: Batch | pl.DataFrame) -> None:
+        self.counts["read", source] += rows.size if isinstance(rows, Batch) else rows.height
+        self._shelve(self._readings[source], rows, self._context.keys.names if isinstance(rows, Batch) else None)
+
+    def reject(self, rows: pl.DataFrame) -> None:
+        if not rows.height:
+            return
+        for (source, reason), count in Counter(zip(rows["source"], rows["reason"], strict=True)).items():
+            before = self.counts["rejected", source, reason]
+            self.counts["rejected", source, reason] += count
+            if not before and self.number is not None:
+                example = rows.filter(source=source, reason=reason).row(0, named=True)
+                place = " ".join(filter(None, [example["file"], example["key"], example["detail"]]))
+                logger.warning(
+                    f'"{source}" has rejected a row: {reason} ({place}). The table "rejected" lists them all'
+                )
+        for stream, sink, put in self._outboxes if self.number is not None else ():
+            if stream == "rejected":
+                self._send(sink, put, columns_of_frame(rows))
+        self._shelve_frame("rejected", rows)
+
+    def notice(self, now: int, source: str, text: str, lost: int = 0) -> None:
+        self.counts["lost", source] += lost
+        row = {"time": pl.Series([now]).cast(UTC_TIME), "source": source, "text": text, "lost": pl.Series([lost])}
+        self._shelve_frame(NOTICES, pl.DataFrame(row))
+
+    def warn(self, now: int, source: str, text: str) -> None:
+        logger.warning(f'source "{source}": {text}')
+        self.notice(now, source, text)
+
+    def write(self, position: int, provisional: bool = False) -> None:
+        """The input before the position must be safe on disk."""
+        for shelf in (*self._readings.values(), *(shelf for _, shelf in self._shelves)):
+            if shelf.pieces:
+                frames, shelf.pieces = list(self._frames(shelf)), []
+                shelf.archive.append(pl.concat(frames, how="diagonal_relaxed"), position, provisional)
+        self.cells = 0
+
+    @contextmanager
+    def provisionally(self, position: int) -> Iterator[None]:
+        """What is added meanwhile was flushed at the end of the data."""
+        self.write(position)
+        self.number = position
+        yield
+        self.write(position, provisional=True)
+
+    def _send(self, sink: MessageSink, put: Callable[[list[Message]], None], columns: Columns) -> None:
+        put(as_messages(columns, sink.settings.value, self.number if sink.repeats else None))
+
+    def _shelve_frame(self, name: str, rows: pl.DataFrame) -> None:
+        for stream, shelf in self._shelves:
+            if stream == name:
+                self._shelve(shelf, rows, None)
+
+    def _shelve(self, shelf: _Shelf, rows: Batch | pl.DataFrame, names: Any) -> None:
+        """After a restart, an archive may already have the results of the first records."""
+        height, width = (rows.size, len(rows.values) + 4) if isinstance(rows, Batch) else rows.shape
+        if height and (self.number is None or self.number >= shelf.archive.position):
+            shelf.pieces.append((rows, names))
+            cells = height * width + _CELLS_PER_PIECE * (1 if names is not None else width)
+            self.cells, self.cells_ever = self.cells + cells, self.cells_ever + cells
+
+    def _frames(self, shelf: _Shelf) -> Iterator[pl.DataFrame]:
+        for _, run in groupby(shelf.pieces, lambda piece: id(piece[1])):
+            pieces, names = zip(*run, strict=True)
+            if names[0] is None or shelf.schema is None:
+                yield from pieces
+            else:
+                frame = to_frame(joined(pieces), shelf.schema, self._context.texts, names[0])
+                yield frame.drop(set(frame.columns) - shelf.schema.blank_row.keys())

@@ -1,0 +1,244 @@
+"""A live run, from taking the folder's lock to the last checkpoint."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from headwater.core.times import ALWAYS, SECOND, length_of
+from headwater.flow.flow import Flow
+from headwater.live.history import Past
+from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positions
+from headwater.live.records import Arrival, Record, Tick, lane_name, read_records
+from headwater.live.saving import Saver
+from headwater.live.startup import Startup
+from headwater.live.status import Requests, Status
+from headwater.live.targets import check_sinks
+from headwater.store.folder import StateFolder
+from headwater.store.log import Log
+from headwater.store.table import parts_of
+
+_SAVE_SECONDS = 3600
+_LONGEST_REPLAY = 10  # seconds of work that a restart may have to repeat
+_MOST_NEW_TEXTS = 50_000
+_EXACT_SINK_SECONDS = 0.02  # between two syncs for a sink that waits for them
+_DRAIN_SECONDS = 5
+_STUCK_SECONDS = 120
+
+logger = logging.getLogger("headwater")
+
+
+@dataclass
+class LiveOptions:
+    state: Path
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    relearn: bool = False
+    stop: threading.Event = field(default_factory=threading.Event)
+    show: Callable[[Status], None] = lambda status: None
+
+
+class _StopError(Exception):
+    """The run was asked to stop before it was under way."""
+
+
+class LiveRun:
+    def __init__(self, flow: Flow, options: LiveOptions) -> None:
+        self.flow, self.options, self.folder = flow.storing_by_default(), options, StateFolder(options.state)
+        self.bell, self._requests = Bell(), Requests(self.folder)
+        self._intake: Intake | None = None
+        self._saver: Saver | None = None
+        self._began = self._shown = self._saved = self._written = self._synced = time.monotonic()
+        self._heard = dict.fromkeys(flow.live_sources, self._began)
+        self._status, self._stalled = Status("starting"), list(flow.live_sources)
+        self._work, self._save_took, self._texts = 0.0, 0.0, 0
+
+    def status(self) -> Status:
+        """Any thread may ask."""
+        stuck = time.monotonic() - self._shown
+        return replace(self._status, problems=[f"stuck for {stuck:.0f} s"]) if stuck > _STUCK_SECONDS else self._status
+
+    def run(self) -> None:
+        check_sinks(self.flow)
+        with self.folder.locked(), closing(self.bell), ExitStack() as cleanup, suppress(_StopError):
+            intake, saver = self._start(cleanup)
+            self._catch_up(intake, saver)
+            for outbox in saver.outboxes.values():
+                outbox.start()
+            logger.info(f"running. The state is in {self.folder.path}")
+            while not (self.options.stop.is_set() or (intake.ended and self._all_sent(saver))):
+                self._turn(intake, saver)
+            self._save(intake, saver)
+            for outbox in saver.outboxes.values():
+                outbox.close(_DRAIN_SECONDS)
+            self._report("stopped")
+
+    def _start(self, cleanup: ExitStack) -> tuple[Intake, Saver]:
+        flow, folder, relearn = self.flow, self.folder, self.options.relearn
+        # 1. Find the checkpoint, and make sure that the log's numbers go on from all that is stored.
+        saved = folder.checkpoints.newest()
+        for path in folder.checkpoints.damaged:
+            logger.warning(f"{path} is damaged. The checkpoint before it and the input log make up for it")
+        log = cleanup.enter_context(closing(Log(folder.log)))
+        if log.cut:
+            logger.warning(f"the last {log.cut:,} bytes of the input log were not whole, and have been cut off")
+        stored = [parts_of(table)[-1].position for table in folder.tables().values()]
+        log.rewind(max([log.end, *stored, saved.about["position"] if saved else 0]))
+        # 2. If the flow has been edited, let the old one finish its work.
+        past = Past(flow, self.options.inputs, saved.about["pasts"] if saved else {}, relearn)
+        startup = Startup(folder, log, self._pause, cleanup)
+        about: dict[str, Any] = (
+            saved.about if saved else {"position": max(stored, default=0), "now": ALWAYS, "feeds": {}}
+        )
+        same = about.get("flow") == flow.document and about["pasts"] == past.versions
+        if saved and not (same := same and not relearn and not about["retired"]):
+            saved = startup.retire(saved, self.bell)
+            about = saved.about
+        # 3. Open the sources before any long work, so that their brokers need not keep much.
+        feeds = open_feeds(flow, folder, about["feeds"], self.bell, cleanup)
+        intake = self._intake = Intake(flow, feeds, log, self.bell, about["position"], about["now"])
+        # 4. Restore the state, or learn.
+        if saved and same:
+            self._saver = startup.resume(flow, saved, feeds)
+        else:
+            self._saver = startup.begin(intake, past, saved, about["position"], relearn)
+        return intake, self._saver
+
+    def _catch_up(self, intake: Intake, saver: Saver) -> None:
+        """Work through the log, which grows meanwhile."""
+        processor, began, paused = saver.processor, time.monotonic(), time.monotonic()
+        while processor.position < intake.log.end:
+            end = intake.log.end
+            intake.sync()
+            for number, record, presents in read_records(intake.log.folder, processor.position):
+                if number == intake.first:
+                    processor.outputs.counts.clear()
+                if number >= end:
+                    break
+                processor.replay(number, record, presents)
+                if processor.outputs.is_full:
+                    processor.outputs.write(processor.position)
+                if time.monotonic() - paused > TICK_SECONDS:
+                    self._pause("working through the input log")
+                    paused = time.monotonic()
+            processor.position = end
+        self._work = time.monotonic() - began
+
+    def _turn(self, intake: Intake, saver: Saver) -> None:
+        processor, outboxes = saver.processor, saver.outboxes.values()
+        awaited = any(outbox.awaits_sync for outbox in outboxes)
+        if intake.ended or any(outbox.is_full for outbox in outboxes):
+            self._sync(intake, saver)
+            self.bell.wait(0.05, [])
+        else:
+            for number, record in intake.gather(_EXACT_SINK_SECONDS if awaited else TICK_SECONDS):
+                began = time.monotonic()
+                processor.take(number, record, intake.present)
+                self._work += time.monotonic() - began
+                self._after(record, intake, saver)
+        now = time.monotonic()
+        if intake.log.durable == intake.log.end or (awaited and now - self._synced >= _EXACT_SINK_SECONDS):
+            self._sync(intake, saver)
+        if processor.outputs.is_full:
+            self._write(intake, saver)
+        if now - self._shown >= TICK_SECONDS / 2:
+            self._look_after(intake, saver, now)
+
+    def _after(self, record: Record, intake: Intake, saver: Saver) -> None:
+        if isinstance(record, Arrival) and (record.delivery.content or record.delivery.table):
+            self._heard[record.source] = time.monotonic()
+        elif isinstance(record, Tick):
+            self._stalled = [] if saver.processor.driver.shared else record.stalled
+            ahead = saver.processor.merge.too_far_ahead()
+            for name, feed in intake.feeds.items():
+                start = lane_name(name, "")
+                feed.hold([lane.removeprefix(start) for lane in ahead if lane.startswith(start)])
+
+    def _look_after(self, intake: Intake, saver: Saver, now: float) -> None:
+        for name, outbox in saver.outboxes.items():
+            if outbox.failure:
+                self._save(intake, saver)
+                with self.flow.blame("sink", name):
+                    raise outbox.failure
+        # A young run is usually being watched. An old one should spare its disk.
+        write_every = min(length_of(self.flow.settings.write_every) / SECOND, max(1, (now - self._began) / 4))
+        many_texts = len(saver.processor.plan.context.texts.by_code) > 2 * self._texts + _MOST_NEW_TEXTS
+        if now - self._saved > _SAVE_SECONDS or self._work > max(_LONGEST_REPLAY, 20 * self._save_took) or many_texts:
+            self._save(intake, saver)
+        if (asked := self._requests.is_asked("write")) or now - self._written >= write_every:
+            self._write(intake, saver)
+            if asked:
+                self._requests.done("write")
+        self._report("running")
+
+    def _sync(self, intake: Intake, saver: Saver) -> None:
+        intake.sync()
+        self._synced = time.monotonic()
+        for outbox in saver.outboxes.values():
+            outbox.input_is_safe()
+
+    def _write(self, intake: Intake, saver: Saver) -> None:
+        if saver.processor.outputs.cells:
+            self._sync(intake, saver)
+            saver.processor.outputs.write(saver.processor.position)
+            self._written = time.monotonic()
+
+    def _save(self, intake: Intake, saver: Saver) -> None:
+        self._sync(intake, saver)
+        self._write(intake, saver)
+        began, saver.processor.position = time.monotonic(), intake.log.end
+        saver.save(intake.clock.now, feeds=positions(self.flow, intake.feeds))
+        self._saved, self._work = time.monotonic(), 0.0
+        self._save_took, self._texts = self._saved - began, len(saver.processor.plan.context.texts.by_code)
+
+    def _all_sent(self, saver: Saver) -> bool:
+        return all(outbox.sent >= outbox.log.end for outbox in saver.outboxes.values())
+
+    def _pause(self, stage: str, wait: float = 0, urgent_only: bool = True, problem: bool = False) -> list[Record]:
+        if self.options.stop.is_set():
+            if self._intake:
+                self._intake.sync()
+            raise _StopError
+        records = []
+        for _ in range(1 if wait else 20):
+            new = [record for _, record in self._intake.gather(wait, urgent_only)] if self._intake else []
+            records += new
+            self._stalled = next((r.stalled for r in reversed(new) if isinstance(r, Tick)), self._stalled)
+            if not new:
+                break
+        if time.monotonic() - self._shown >= TICK_SECONDS / 2:
+            self._report(stage, [stage] * problem)
+            if self._requests.is_asked("write"):
+                self._requests.done("write")
+        return records
+
+    def _report(self, stage: str, problems: list[str] | None = None) -> None:
+        now, saver, feeds = time.monotonic(), self._saver, self._intake.feeds if self._intake else {}
+        counts = saver.processor.outputs.counts if saver else Counter()
+        outboxes = saver.outboxes if saver else {}
+        status = Status(stage, problems or [], now - self._began, unsaved=now - self._saved)
+        for name, feed in feeds.items():
+            status.read[name], status.lost[name] = counts["read", name], counts["lost", name]
+            status.quiet[name] = now - self._heard[name]
+            status.behind += [name] * (name in self._stalled)
+            status.problems += [f'source "{name}": {feed.problem}'] * bool(feed.problem)
+        for name, outbox in outboxes.items():
+            status.sent[name], status.waiting_bytes[name] = outbox.messages_sent, outbox.waiting_bytes
+            status.problems += [f'sink "{name}": {outbox.problem}'] * bool(outbox.problem)
+            if outbox.is_full:
+                status.problems.append(full := f'sink "{name}": its buffer is full, so the sources are not being read')
+                if full not in self._status.problems:
+                    logger.warning(full)
+        for (what, *names), count in counts.items():
+            if what == "rejected":
+                status.rejected.setdefault(names[0], {})[names[1]] = count
+        status.made = {name: counts["made", name] for name in self.flow.steps}
+        status.devices = len(saver.processor.engine.keys.slots) - 1 if saver else 0
+        self._status, self._shown = status, now
+        self.options.show(status)
+        if self._requests.is_asked("status"):
+            self._requests.done("status", status)

@@ -1,0 +1,160 @@
+"""A log that only grows at its end: numbered entries in segment files, each entry with a checksum.
+
+A segment is named after its first entry's number. An entry is its length, a CRC-32 and its bytes.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from headwater.core.errors import DamagedError
+from headwater.store.staging import flush_folder
+
+SEGMENT_BYTES = 8 * 2**20
+_HEADER = struct.Struct("<II")
+_SEED = 0x68656164  # so that zeros are no valid entry
+
+
+def read_log(folder: Path, start: int) -> Iterator[tuple[int, bytes]]:
+    """The entries from a number on. It changes nothing, so another process may be writing."""
+    firsts = _segments(folder)
+    for first, following in zip(firsts, [*firsts[1:], None], strict=False):
+        if following is None or following > start:
+            with _path(folder, first).open("rb") as file:
+                number = first
+                while (entry := _next_entry(file)) is not None:
+                    if number >= start:
+                        yield number, entry
+                    number += 1
+                if following is not None and file.read(1):
+                    raise DamagedError(f"{file.name} is damaged. Restore the folder from a backup, or start anew")
+
+
+class Log:
+    def __init__(self, folder: Path) -> None:
+        """Open it for writing. An entry that a crash left half written is cut off."""
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.written = 0
+        """Bytes appended since it was opened."""
+        self.end = self.durable = self._size = 0
+        """The next entry's number, and the first that a power cut could take."""
+        self._file: BinaryIO
+        self._open(max(_segments(folder), default=0))
+        flush_folder(folder.parent)
+
+    def append(self, entry: bytes) -> int:
+        """Write an entry, which outlasts this process at once and a power cut after `sync`. Give its number."""
+        if self._size >= SEGMENT_BYTES:
+            self.skip_to(self.end)
+        data = memoryview(_HEADER.pack(len(entry), zlib.crc32(entry, _SEED)) + entry)
+        self._size, self.written = self._size + len(data), self.written + len(data)
+        while data:
+            data = data[self._file.write(data) :]
+        self.end += 1
+        return self.end - 1
+
+    def sync(self) -> None:
+        if self.durable < self.end:
+            getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+            self.durable = self.end
+
+    def skip_to(self, number: int) -> None:
+        """Begin a new segment, whose first entry gets this number."""
+        self.sync()
+        self.close()
+        self._open(number)
+
+    def rewind(self, end: int) -> None:
+        """Make this the next entry's number, dropping any entries from there on."""
+        if end > self.end:
+            self.skip_to(end)
+        elif end < self.end:
+            self.close()
+            for first in reversed(_segments(self.folder)):
+                if first >= end:
+                    _path(self.folder, first).unlink()
+            self._open(max(_segments(self.folder), default=end), end)
+            self.rewind(end)
+
+    def prune(self, before: int) -> None:
+        """Delete the segments that hold only earlier entries."""
+        for first in [first for first in _segments(self.folder) if first <= before][:-1]:
+            _path(self.folder, first).unlink()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _open(self, first: int, end: int | None = None) -> None:
+        path, count = _path(self.folder, first), 0
+        path.touch()
+        with path.open("rb") as file:
+            while first + count != end and _next_entry(file) is not None:
+                count += 1
+            self._size = file.tell()
+            self.cut = len(file.read().rstrip(b"\0")) if end is None else 0
+            """How many bytes at the end were no entry."""
+        self._file = path.open("ab", buffering=0)
+        self._file.truncate(self._size)
+        os.fsync(self._file.fileno())
+        flush_folder(self.folder)
+        self.end = self.durable = first + count
+
+
+class Cursor:
+    """Follows a log, which another thread may be writing."""
+
+    def __init__(self, log: Log, start: int) -> None:
+        self.log, self.number = log, start
+        """The next entry to take."""
+        self._file: BinaryIO | None = None
+
+    def take(self, end: int) -> bytes | None:
+        """The next entry, if there is one before `end`."""
+        while self.number < end:
+            if self._file and (entry := _next_entry(self._file)) is not None:
+                self.number += 1
+                return entry
+            self._find()
+        return None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _find(self) -> None:
+        folder, used_up = self.log.folder, self._file
+        firsts = _segments(folder)
+        if used_up:
+            path = Path(used_up.name)
+            firsts = [first for first in firsts if first > int(path.stem)]
+            if not firsts or used_up.read(1):
+                raise DamagedError(f"{path} is damaged. Restore the folder from a backup, or start anew")
+            used_up.close()
+        first = max((first for first in firsts if first <= self.number), default=firsts[0])
+        self._file, self.number = _path(folder, first).open("rb"), max(self.number, first)
+        for _ in range(self.number - first):
+            _next_entry(self._file)
+
+
+def _next_entry(file: BinaryIO) -> bytes | None:
+    """None, with the file's position as it was, at the end or at an entry that is not whole."""
+    header, entry = file.read(_HEADER.size), b""
+    if len(header) == _HEADER.size:
+        length, checksum = _HEADER.unpack(header)
+        entry = file.read(length if length <= SEGMENT_BYTES else min(length, os.fstat(file.fileno()).st_size))
+        if len(entry) == length and zlib.crc32(entry, _SEED) == checksum:
+            return entry
+    file.seek(-len(header) - len(entry), os.SEEK_CUR)
+    return None
+
+
+def _segments(folder: Path) -> list[int]:
+    return sorted(int(path.stem) for path in folder.glob("[0-9]*.log"))
+
+
+def _path(folder: Path, first: int) -> Path:
+    return folder / f"{first:012}.log"
