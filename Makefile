@@ -22,7 +22,7 @@ lint: .venv/has-lint
 docs: .venv/has-demo
 	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; text = reference(); open('docs/reference.md', 'w').write(text)"
 
-benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka
+benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka .tools/quix .tools/base
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install-check: $(UV)
@@ -36,6 +36,16 @@ constraints: $(UV)
 	rm -rf $@ $@.part
 	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $@.part)
 	mv $@.part $@
+
+# Quix Streams, a peer, needs other versions of some libraries than we do.
+.tools/quix: | $(UV)
+	$(UV) venv --quiet --python .tools/bin/python $@
+	$(UV) pip install --quiet --compile-bytecode --python $@/bin/python quixstreams==3.28.1
+
+# What a gateway installs: no extras.
+.tools/base: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --clear --python .tools/bin/python $@
+	$(UV) pip install --quiet --compile-bytecode --python $@/bin/python --constraint constraints.txt --editable .
 
 $(UV):
 	$(PYTHON) -m venv .tools

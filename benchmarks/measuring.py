@@ -1,11 +1,13 @@
 """Timing, and figures against their targets."""
 
+import json
 import math
 import os
 import subprocess
 import sys
 import time
 from typing import NamedTuple
+from urllib.request import urlopen
 
 missed = []
 
@@ -64,3 +66,18 @@ def python(*arguments, **environment):
 
 def headwater(*arguments, **environment):
     return python("-m", "headwater", *arguments, **environment)
+
+
+def rate_of(port, count):
+    """Rows a second of a live run, from when it has read some to when all `count` are read and their results sent."""
+    first = None
+    while True:
+        time.sleep(0.1)
+        try:
+            status = json.load(urlopen(f"http://127.0.0.1:{port}/health"))
+        except OSError:
+            continue
+        read = sum(status["read"].values())
+        first = first or (read and (status["uptime"], read))
+        if read >= count and not any(status["waiting_bytes"].values()):
+            return (read - first[1]) / (status["uptime"] - first[0])

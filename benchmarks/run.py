@@ -10,20 +10,24 @@ import sys
 from pathlib import Path
 
 CORES = {"fleets": 1, "windows": 1, "push": 1, "threads": 2, "scaling": 1, "large": 2, "start": 1}
+CORES |= dict.fromkeys(["latency", "mqtt", "kafka", "gateway", "played", "kills"], 2)
+NEED_DATA = ("fleets", "played")
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(CORES)}")
 parser.add_argument(
-    "--data", type=Path, help="for fleets: a folder with data/fleets/, the scorer and the peer in tools/"
+    "--data", type=Path, help="for the real fleets: a folder with data/fleets/, the scorer and the peer in tools/"
 )
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(CORES):
     parser.error(f"there is no benchmark {', '.join(unknown)}")
 
+# The tests' brokers and live runs serve here too.
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1] / "tests")
 failed = False
 for name in arguments.names or CORES:
-    if name == "fleets" and not arguments.data:
-        print("fleets: skipped, since it needs --data")
+    if name in NEED_DATA and not arguments.data:
+        print(f"{name}: skipped, since it needs --data")
         continue
     cores = sorted(os.sched_getaffinity(0))[-CORES[name] :]
     print(f"\n{name}, on {len(cores)} core(s)", flush=True)

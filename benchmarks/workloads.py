@@ -1,9 +1,13 @@
 """The inputs and flows that several benchmarks share."""
 
+import math
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import polars as pl
 
 import headwater as hw
+from headwater.api.replay import replay as play
 
 COLUMNS = [f"c{i}" for i in range(6)]
 HOURS = [1, 6, 24, 168]
@@ -36,3 +40,9 @@ def fleet(devices, days):
 
 def run(flow, rows, threads=1):
     return hw.run(flow, {"rows": rows}, threads=threads)["out"]
+
+
+def replay(rows, to, speed=math.inf):
+    with TemporaryDirectory() as folder:
+        rows.write_parquet(f"{folder}/rows.parquet")
+        play([f"{folder}/rows.parquet"], to, speed, {}, {})

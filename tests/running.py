@@ -1,7 +1,6 @@
 """Live runs for the tests: in a thread, which starts quickly, or as a process, which can be killed."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -38,8 +37,8 @@ class Run:
         assert table.height == count, table
         return table
 
-    def wait(self, condition, explain=lambda: ""):
-        return eventually(lambda: self.check() or condition(), 90, lambda: f"{self.status()} {explain()}")
+    def wait(self, condition, explain=lambda: "", seconds=60):
+        return eventually(lambda: self.check() or condition(), seconds, lambda: f"{self.status()} {explain()}")
 
     def listening(self):
         self.wait(lambda: (status := self.status()).read and not status.behind)
@@ -80,14 +79,12 @@ class Thread(Run):
 
 
 class Process(Run):
-    def __init__(self, flow, folder, arguments=(), environment=(), before=(), **options):
+    def __init__(self, flow, folder, *arguments, python=sys.executable, **options):
         super().__init__(flow, folder)
         self._errors, self._output = folder / "errors", folder / "output"
         with self._errors.open("a") as errors, self._output.open("a") as output:
-            command = [*before, sys.executable, "-m", "headwater", "run", self.file, *arguments]
-            self.process = subprocess.Popen(
-                command, stdout=output, stderr=errors, env=os.environ | dict(environment), **options
-            )
+            command = [python, "-m", "headwater", "run", self.file, *arguments]
+            self.process = subprocess.Popen(command, stdout=output, stderr=errors, **options)
 
     def __exit__(self, *_):
         self.kill()

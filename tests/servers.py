@@ -10,6 +10,7 @@ import time
 import uuid
 from pathlib import Path
 
+import polars as pl
 import trustme
 from paho.mqtt import client as paho
 
@@ -33,6 +34,13 @@ def eventually(condition, seconds=60, explain=lambda: ""):
 
 def payload(message):
     return message if isinstance(message, bytes | str) else json.dumps(message, default=str)
+
+
+def from_messages(payloads):
+    """Each id once, as a careful reader would take them."""
+    different = {message.pop("row_id"): message for message in map(json.loads, payloads)}
+    frame = pl.DataFrame(list(different.values()), infer_schema_length=None)
+    return frame.with_columns(pl.selectors.matches("^(time|issued)$").str.to_datetime(time_zone="UTC"))
 
 
 class Server:
@@ -79,7 +87,7 @@ class Mosquitto(Server):
         self.url = f"mqtt{'s' * secured}://127.0.0.1:{self.port}"
         settings = [f"listener {self.port} 127.0.0.1", "user root", f"allow_anonymous {str(not secured).lower()}"]
         if secured:
-            subprocess.run(["mosquitto_passwd", "-bc", self.folder / "passwords", USER, PASSWORD], check=True)
+            subprocess.run(["mosquitto_passwd", "-c", "-b", self.folder / "passwords", USER, PASSWORD], check=True)
             settings += ["cafile ca.pem", "certfile server.pem", "keyfile server.pem", "require_certificate true"]
             settings += ["password_file passwords"]
         (self.folder / "mosquitto.conf").write_text("\n".join([*settings, *lines, ""]))

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sample import MINUTE, START, assert_same
-from servers import eventually
+from servers import eventually, from_messages
 
 import headwater as hw
 from headwater.connectors.live import LiveSource
@@ -73,13 +73,6 @@ SOURCES = {
     "folder": folder_source,
     "stdin": stdin_source,
 }
-
-
-def from_messages(payloads):
-    """Each id once, as a careful reader would take them."""
-    different = {message["row_id"]: message for message in map(json.loads, payloads)}
-    frame = pl.DataFrame(list(different.values()))
-    return frame.drop("row_id").with_columns(pl.col("time").str.to_datetime(time_zone="UTC")) if different else frame
 
 
 def mqtt_sink(request):

@@ -4,7 +4,8 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from headwater.connectors.live import MessageSink
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import KEYLESS
 from headwater.core.schema import Schema
-from headwater.core.times import SECOND, wall_clock
+from headwater.core.times import ALWAYS, SECOND, wall_clock
 from headwater.engine.intake import checked_rows, given_pieces, sample_layout
 from headwater.flow.flow import Flow
-from headwater.formats.encoding import as_json, columns_of_frame
+from headwater.formats.encoding import Message, as_json, columns_of_frame
 from headwater.formats.frames import UTC_TIME
 from headwater.formats.rows import RowReader
 from headwater.live.reading import for_store, named
@@ -42,28 +43,38 @@ def replay(
     """
     if not speed > 0 or (now and math.isinf(speed)):
         raise HeadwaterError("the speed must be above zero, and with --now it cannot be inf")
-    target = _sink(to, sink)
-    rows, rejected = _rows(files, reading)
-    moments = rows["arrived"].dt.epoch("us").to_numpy()
-    due, keyless = (moments - moments[:1]) / SECOND / speed, (rows["key"] == KEYLESS).all()
-    with closing(target.outlet(f"headwater-{uuid.uuid4().hex[:10]}")) as outlet:
-        began, start, sent = time.monotonic(), wall_clock(), 0
-        if now:
-            rows = rows.with_columns(
-                ((pl.col(UTC_TIME).dt.epoch("us") - moments[0]) / speed).cast(pl.Int64).add(start).cast(UTC_TIME)
-            )
-        while sent < rows.height:
+    # With {file} in the topic, each file is a table of its own. All are played by one clock.
+    groups: dict[str, list[str]] = {}
+    for file in files:
+        groups.setdefault(to.replace("{file}", Path(file).name.partition(".")[0]), []).append(file)
+    targets = [_sink(address, sink) for address in groups]
+    tables, rejected = zip(*(_rows(group, reading) for group in groups.values()), strict=True)
+    arrivals = [rows["arrived"].dt.epoch("us").to_numpy() for rows in tables]
+    moments, sent, passed = np.sort(np.concatenate(arrivals)), 0, ALWAYS
+    due = (moments - moments[:1]) / SECOND / speed
+    with ExitStack() as cleanup:
+        outlets = [cleanup.enter_context(closing(t.outlet(f"headwater-{uuid.uuid4().hex[:10]}"))) for t in targets]
+        began, start = time.monotonic(), wall_clock()
+        while sent < len(moments):
             ready = min(int(np.searchsorted(due, time.monotonic() - began, "right")), sent + _MOST_AT_ONCE)
             if ready == sent:
                 time.sleep(min(max(due[sent] - (time.monotonic() - began), 0), 1))
-                outlet.idle()
-                continue
-            part = rows[sent:ready]
-            payloads = as_json(columns_of_frame(part.drop("key") if keyless else part))
-            outlet.send(list(zip(part["key"], payloads, strict=True)), ready)
-            sent = ready
-            progress(f"Sent {sent:,} rows", sent / rows.height)
-    return sent, rejected
+            reached = moments[ready - 1] if ready else passed
+            for outlet, rows, arrived in zip(outlets, tables, arrivals, strict=True):
+                part = rows[slice(*np.searchsorted(arrived, [passed, reached], "right"))]
+                if now:
+                    elapsed = (pl.col(UTC_TIME).dt.epoch("us") - moments[0]) / speed
+                    part = part.with_columns(elapsed.cast(pl.Int64).add(start).cast(UTC_TIME))
+                sent += part.height
+                outlet.send(_messages(part), sent) if part.height else outlet.idle()
+            passed = reached
+            progress(f"Sent {sent:,} rows", sent / len(moments))
+    return sent, sum(rejected)
+
+
+def _messages(rows: pl.DataFrame) -> list[Message]:
+    fields = rows.drop("key") if (rows["key"] == KEYLESS).all() else rows
+    return list(zip(rows["key"], as_json(columns_of_frame(fields)), strict=True))
 
 
 def _rows(files: list[str], settings: Mapping[str, Any]) -> tuple[pl.DataFrame, int]:

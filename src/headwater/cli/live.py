@@ -80,7 +80,8 @@ def replay(
     Args:
         files: CSV or Parquet files of readings or of forecasts.
         to: Like mqtt://host:1883/meters/{key} or kafka://host:9092/meters, or - for standard output. The topic is by
-            default readings/{key} for MQTT, and readings for Kafka.
+            default readings/{key} for MQTT, and readings for Kafka. With {file} in it, which stands for a file's name,
+            several tables are played together.
         speed: How many times as fast as real time; by default 1. inf does not wait at all.
         now: Move and squeeze the stamps, so that each row is sent at its own time.
         delay: How long after its time, or its issue, a row became known.

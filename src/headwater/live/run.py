@@ -29,6 +29,7 @@ _MOST_NEW_TEXTS = 50_000
 _EXACT_SINK_SECONDS = 0.02  # between two syncs for a sink that waits for them
 _DRAIN_SECONDS = 5
 _STUCK_SECONDS = 120
+_FIRST_REMARKS_SECONDS, _REMARKS_APART = 15, 10  # times the age of the run
 
 logger = logging.getLogger("headwater")
 
@@ -55,6 +56,7 @@ class LiveRun:
         self._began = self._shown = self._saved = self._written = self._synced = time.monotonic()
         self._heard = dict.fromkeys(flow.live_sources, self._began)
         self._status, self._stalled = Status("starting"), list(flow.live_sources)
+        self._next_remarks = self._began + _FIRST_REMARKS_SECONDS
         self._work, self._save_took, self._texts = 0.0, 0.0, 0
 
     def status(self) -> Status:
@@ -173,7 +175,15 @@ class LiveRun:
             self._write(intake, saver)
             if asked:
                 self._requests.done("write")
+        if now >= self._next_remarks:
+            self._remark(saver, now)
         self._report("running")
+
+    def _remark(self, saver: Saver, now: float) -> None:
+        """What a run on files says at its end, such as that the weather fits no device. Ever less often."""
+        self._next_remarks = now + _REMARKS_APART * (now - self._began)
+        for remark in saver.processor.engine.remarks():
+            logger.warning(remark)
 
     def _sync(self, intake: Intake, saver: Saver) -> None:
         intake.sync()

@@ -179,7 +179,8 @@ class Startup:
                         raise
                     faulty = not isinstance(error, WaitingError)
                     if str(error) != said:
-                        logger.warning(f"{error}{'. Messages are logged until the steps can be built' * faulty}")
+                        outlook = ". Messages are logged until the steps can be built" * faulty
+                        logger.log(logging.WARNING if faulty else logging.INFO, f"{error}{outlook}")
                     said, news = str(error), False
             for record in records:
                 ticks += isinstance(record, Tick) and bool(survey.findings)

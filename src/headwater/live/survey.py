@@ -8,6 +8,7 @@ import polars as pl
 
 from headwater.connectors.live import Delivery
 from headwater.core.errors import HeadwaterError, quoted
+from headwater.core.keys import KEYLESS
 from headwater.core.schema import ValueType
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
@@ -102,7 +103,7 @@ class Survey:
         earlier = [self._samples[source]] if source in self._samples else []
         sample = self._samples[source] = pl.concat([*earlier, usable], how="diagonal_relaxed").tail(SAMPLE_ROWS)
         sample = sample.select(pl.selectors.by_name([cells.name for cells in sample if cells.count()]))
-        keyed = "key" in sample and reading.key != [] and reading.layout == "long"
+        keyed = "key" in sample and reading.key != [] and reading.layout == "long" and (sample["key"] != KEYLESS).any()
         roles = {"time": "time", "key": ["key"] * keyed, "issued": "issued" if "issued" in sample else None}
         sample = sample if keyed else sample.drop("key", strict=False)
         layout = infer_layout(sample, reading.model_copy(update=roles), partial=True)
