@@ -41,24 +41,24 @@ with Mosquitto("max_queued_messages 100000") as broker, TemporaryDirectory() as 
         | {"out": {"type": "mqtt", "input": "alerts", "url": broker.url, "topic": "alerts/{key}"}},
     }
     python = Path(__file__).parents[1] / ".tools/base/bin/python"
-    weeks = ROWS.sort("time").with_columns(week=pl.col("time").dt.truncate("1w")).partition_by("week", include_key=False)
-    # The first process may have to compile, which takes memory that a later one does not need.
-    for some in (weeks[:1], weeks[1:]):
-        with Process(flow, Path(folder), python=python) as run:
-            run.listening()
-            resident, sent = [], 0
-            for week in some:
-                workloads.replay(week, f"{broker.url}/meters/{{key}}", speed=500_000)
-                sent += week.height
-                run.wait(lambda sent=sent: run.status().read == {"meters": sent})
-                resident.append(megabytes(run, "VmRSS"))
-            if len(some) > 1:
-                time.sleep(5)
-                before = cpu_seconds(run)
-                time.sleep(IDLE_SECONDS)
-                idle, last = (cpu_seconds(run) - before) / IDLE_SECONDS, megabytes(run, "VmRSS")
-                peak = megabytes(run, "VmHWM")
-            run.stop()
+    weeks = (
+        ROWS.sort("time").with_columns(week=pl.col("time").dt.truncate("1w")).partition_by("week", include_key=False)
+    )
+    # As on a new machine, so that what compiling leaves behind counts.
+    with Process(flow, Path(folder), python=python, env=os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache"}) as run:
+        run.listening()
+        resident, sent = [], 0
+        for week in weeks:
+            workloads.replay(week, f"{broker.url}/meters/{{key}}", speed=500_000)
+            sent += week.height
+            run.wait(lambda sent=sent: run.status().read == {"meters": sent}, seconds=200)
+            resident.append(megabytes(run, "VmRSS"))
+        time.sleep(5)
+        before = cpu_seconds(run)
+        time.sleep(IDLE_SECONDS)
+        idle = (cpu_seconds(run) - before) / IDLE_SECONDS
+        last, own, peak = (megabytes(run, field) for field in ("VmRSS", "RssAnon", "VmHWM"))
+        run.stop()
     size = sum(path.stat().st_size for path in run.state.rglob("*"))
 
 quarters = [max(resident[start : start + 13]) for start in range(0, 52, 13)]
@@ -66,6 +66,7 @@ for number, most in enumerate(quarters, 1):
     show(f"most resident at a week's end, quarter {number}", most, "MB", at_most=220)
 show("the last quarter's over the second's", quarters[3] / quarters[1], at_most=1.03)
 show("resident when idle afterwards", last, "MB", at_most=220)
+show("of that, not backed by files", own, "MB")
 show("peak", peak, "MB")
 show("share of a core when idle", 100 * idle, "%", at_most=1)
 show("state folder", size / 1e6, "MB")

@@ -38,7 +38,7 @@ with Kafka() as broker:
         with TemporaryDirectory() as folder:
             peer = [HERE.parent / ".tools/quix/bin/python", HERE / "quix_peer.py", broker.url.removeprefix("kafka://")]
             peer += [theirs_in, broker.topic(4), kind, str(THEIRS), folder]
-            theirs = float(subprocess.run(peer, check=True, stdout=subprocess.PIPE, **ONE_CORE).stdout)
+            theirs = float(subprocess.run(peer, check=True, capture_output=True, **ONE_CORE).stdout)
             port, out = free_port(), broker.topic(4)
             flow = {
                 "sources": {"rows": {"type": "kafka", "url": broker.url, "topic": ours_in}},

@@ -25,13 +25,11 @@ def bare(broker, version, count):
     lasting.SessionExpiryInterval, lasting.ReceiveMaximum = 3600, 20_000
     kind = {"protocol": paho.MQTTv5} if version == 5 else {"clean_session": False}
     client = paho.Client(paho.CallbackAPIVersion.VERSION2, "bare", **kind)
-    client.on_message = lambda *_: times.append(time.perf_counter())
+    client.on_message = lambda *_: times.append(time.perf_counter()) or (len(times) == count and client.disconnect())
+    client.on_subscribe = lambda *_: count or client.disconnect()
     client.connect("127.0.0.1", broker.port, **{"clean_start": False, "properties": lasting} if version == 5 else {})
     client.subscribe("meters/#", 1)
-    while len(times) < count or not client.is_connected():
-        client.loop()
-    client.loop(0.1)
-    client.disconnect()
+    client.loop_forever()
     return count / (times[-1] - times[0]) if count else None
 
 

@@ -43,5 +43,9 @@ with Mosquitto("max_queued_messages 10000000") as mosquitto, Kafka() as kafka:
                 found = run.table("ahead").filter(complete)
             same = found.join(expected, expected.columns, "semi", nulls_equal=True).height
             show(f"{name} through {kind}: forecasts", expected.height)
-            show(f"{name} through {kind}: missing, extra or different", expected.height + found.height - 2 * same, at_most=0)
+            show(
+                f"{name} through {kind}: missing, extra or different",
+                expected.height + found.height - 2 * same,
+                at_most=0,
+            )
 finish()

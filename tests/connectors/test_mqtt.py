@@ -109,7 +109,9 @@ def test_tls_and_a_password_work_and_the_password_is_written_nowhere(mosquitto, 
     ],
     ids=range(5),
 )
-def test_wrong_access_stops_the_run_with_the_cause_and_no_secret(password, changes, words, mosquitto, live, monkeypatch):
+def test_wrong_access_stops_the_run_with_the_cause_and_no_secret(
+    password, changes, words, mosquitto, live, monkeypatch
+):
     if password:
         monkeypatch.setenv("BROKER_PASSWORD", password)
     failure = live(secured_flow(mosquitto(secured=True), **changes)).failure()

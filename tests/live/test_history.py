@@ -92,7 +92,9 @@ def test_a_step_whose_input_changes_says_so_and_learns_again_from_the_store(mosq
     run.rows("stats", ROWS.height)
     assert '"ahead" will learn again from the stored history' in caplog.text
     after = pl.col("issued") > START + 8 * DAY
-    assert_same(run.table("ahead"), pl.concat([backtest("ahead").filter(~after), backtest("ahead", steps).filter(after)]))
+    assert_same(
+        run.table("ahead"), pl.concat([backtest("ahead").filter(~after), backtest("ahead", steps).filter(after)])
+    )
     assert hw.verify(run.state).same
 
 

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from headwater.core.errors import HeadwaterError, quoted
+from headwater.core.kernel import compiling_apart
 from headwater.flow.flow import Flow, FlowLike
 from headwater.live.run import LiveOptions, LiveRun
 from headwater.live.status import Status
@@ -54,7 +55,7 @@ def run_live(
             from headwater.live.metrics import serving
 
             cleanup.enter_context(serving(str(metrics), run.status))
-        with _stopped_by_signals(run), _full_disk_explained(folder):
+        with _stopped_by_signals(run), _full_disk_explained(folder), compiling_apart():
             run.run()
         return run.status()
 

@@ -12,6 +12,8 @@ def script() -> None:
     """Run as a process of its own, which allows settings that a library must not make."""
     # headwater does no linear algebra through NumPy, whose idle threads would only burn time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Polars' allocator would keep what it has freed until it is next used.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:true" if sys.platform == "linux" else "")
     # The libraries create a million lasting objects. Searching those for garbage would take a third of a short run.
     gc.set_threshold(200_000)
     status = main()

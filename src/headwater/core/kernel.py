@@ -4,20 +4,24 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.runtime import rtsys
+
+from headwater.core.compiler import Compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _IMPORT = re.compile(r"^from (headwater[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
 _SOURCE_ROOT = Path(__file__).parents[2]
+_compilers: list[Compiler] = []
 
 
 def kernel(function: F) -> F:
@@ -27,9 +31,33 @@ def kernel(function: F) -> F:
     root = Path(users_folder or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headwater")).expanduser()
     numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = users_folder
+    compiled._cache.load_overload = partial(_load, function, compiled._cache.load_overload)
+    return compiled
+
+
+def _load(function: Callable[..., Any], from_cache: Callable[..., Any], signature: Any, target: Any) -> Any:
+    found = from_cache(signature, _RuntimeOnly(target))
+    if found is None and _compilers:
+        with event.trigger_event("numba:compile"):
+            _compilers[-1].compile(function, signature)
+        found = from_cache(signature, _RuntimeOnly(target))
+    return found
+
+
+class _RuntimeOnly:
+    """To load machine code, Numba would first import all of its compiler, and SciPy. The code needs only its runtime."""
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def refresh(self) -> None:
+        rtsys.initialize(self._target)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._target, name)
 
 
 def part(function: F) -> F:
@@ -67,6 +95,17 @@ def on_compile(notify: Callable[[], None]) -> Iterator[None]:
 
     with event.install_listener("numba:compile", Listener()):
         yield
+
+
+@contextmanager
+def compiling_apart() -> Iterator[None]:
+    """For a process that is meant to run for long, and to stay small."""
+    with closing(Compiler()) as compiler:
+        _compilers.append(compiler)
+        try:
+            yield
+        finally:
+            _compilers.remove(compiler)
 
 
 @cache

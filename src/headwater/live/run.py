@@ -14,6 +14,7 @@ from headwater.core.times import ALWAYS, SECOND, length_of
 from headwater.flow.flow import Flow
 from headwater.live.history import Past
 from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positions
+from headwater.live.memory import give_back
 from headwater.live.records import Arrival, Record, Tick, lane_name, read_records
 from headwater.live.saving import Saver
 from headwater.live.startup import Startup
@@ -29,6 +30,7 @@ _MOST_NEW_TEXTS = 50_000
 _EXACT_SINK_SECONDS = 0.02  # between two syncs for a sink that waits for them
 _DRAIN_SECONDS = 5
 _STUCK_SECONDS = 120
+_GIVE_BACK_SECONDS = 0.5  # of CPU time
 _FIRST_REMARKS_SECONDS, _REMARKS_APART = 15, 10  # times the age of the run
 
 logger = logging.getLogger("headwater")
@@ -57,7 +59,7 @@ class LiveRun:
         self._heard = dict.fromkeys(flow.live_sources, self._began)
         self._status, self._stalled = Status("starting"), list(flow.live_sources)
         self._next_remarks = self._began + _FIRST_REMARKS_SECONDS
-        self._work, self._save_took, self._texts = 0.0, 0.0, 0
+        self._work, self._save_took, self._texts, self._next_give_back = 0.0, 0.0, 0, 0.0
 
     def status(self) -> Status:
         """Any thread may ask."""
@@ -175,6 +177,9 @@ class LiveRun:
             self._write(intake, saver)
             if asked:
                 self._requests.done("write")
+        if time.process_time() > self._next_give_back:
+            give_back()
+            self._next_give_back = time.process_time() + _GIVE_BACK_SECONDS
         if now >= self._next_remarks:
             self._remark(saver, now)
         self._report("running")

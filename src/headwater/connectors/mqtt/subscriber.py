@@ -5,11 +5,14 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from headwater.connectors.live import Delivery, Feed, RefusedError, UnavailableError
 from headwater.connectors.mqtt.connection import IN_FLIGHT, Broker, Connection
 from headwater.formats.messages import Messages
+
+_Heard: TypeAlias = tuple[str, bytes, int, bool, bool]
+"""A topic, a payload, the packet's id or 0 with QoS 0, and whether it is sent again and is retained."""
 
 _DROPPED = "$SYS/broker/publish/messages/dropped"
 _NO_SUBSCRIPTION = "headwater/nothing"
@@ -36,7 +39,7 @@ class Subscriber(Feed):
         self._recent: deque[int] = deque(maxlen=IN_FLIGHT)
         """The fingerprints of the last messages logged. A broker sends again what it saw no acknowledgement of."""
         self.note(position or {})
-        self._inbox: list[Any] = []
+        self._inbox: list[_Heard] = []
         self._to_acknowledge: list[int] = []
         self._connection: Connection | None = None
         self._attempt: threading.Thread | None = None
@@ -89,7 +92,7 @@ class Subscriber(Feed):
             self._connection.close()
         # Packet ids mean nothing to the next connection, and what was not acknowledged comes again.
         self._connection, self._to_acknowledge, self.unacknowledged = None, [], 0
-        self._inbox = [message for message in self._inbox if not message.qos]
+        self._inbox = [heard for heard in self._inbox if not heard[2]]
 
     def _connect(self) -> Delivery | None:
         """Connecting blocks, so another thread does it."""
@@ -114,12 +117,20 @@ class Subscriber(Feed):
     def _try(self) -> None:
         time.sleep(min(0.1 * (2 ** min(self._failures, 10) - 1), _LONGEST_PAUSE))
         try:
-            connection = Connection(self._broker, self._identity, lambda _, __, message: self._inbox.append(message))
+            connection = Connection(self._broker, self._identity, self._heard)
             self._subscribe(connection)
             self._outcome = connection
         except UnavailableError as error:
             self._outcome = error
         self._wake()
+
+    def _heard(self, client: Any, data: Any, message: Any) -> None:
+        """paho's own object takes over 2 kB."""
+        try:
+            topic, payload = message.topic, message.payload
+        except UnicodeDecodeError:
+            topic, payload = "", b""
+        self._inbox.append((topic, payload, message.mid if message.qos else 0, message.dup, message.retain))
 
     def _subscribe(self, connection: Connection) -> None:
         client, answers = connection.client, []
@@ -161,22 +172,18 @@ class Subscriber(Feed):
     def _answered(self, client: Any, data: Any, mid: int, *_: Any) -> None:
         self._probe_answered = mid == self._probe
 
-    def _delivery(self, inbox: list[Any]) -> Delivery:
+    def _delivery(self, inbox: list[_Heard]) -> Delivery:
         messages, recent, delivery = Messages([], []), list[int](), Delivery()
         receipt: dict[str, Any] = {"recent": recent}
-        for message in inbox:
-            try:
-                topic, payload = message.topic, message.payload
-            except UnicodeDecodeError:
-                topic, payload = "", b""
-            if message.qos:
-                self._to_acknowledge.append(message.mid)
-                recent.append(zlib.crc32(payload, zlib.crc32(topic.encode())) << 16 | message.mid)
-                if message.dup and recent[-1] in self._logged:
+        for topic, payload, mid, again, retained in inbox:
+            if mid:
+                self._to_acknowledge.append(mid)
+                recent.append(zlib.crc32(payload, zlib.crc32(topic.encode())) << 16 | mid)
+                if again and recent[-1] in self._logged:
                     recent.pop()
                     continue
             if self._wanted(topic):
-                if message.retain:
+                if retained:
                     messages.retained.append(len(messages.topics))
                 messages.topics.append(topic)
                 messages.payloads.append(payload)

@@ -1,0 +1,17 @@
+# Build it from the repository's root: docker build -f deploy/Dockerfile -t headwater .
+FROM python:3.13-slim
+
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY src src
+RUN pip install --no-cache-dir --constraint constraints.txt ".[kafka,sql]" \
+    && useradd --system --uid 10001 headwater \
+    && install --directory --owner headwater /state
+
+USER 10001
+WORKDIR /flow
+ENV XDG_CACHE_HOME=/state/cache
+VOLUME /state
+HEALTHCHECK --interval=1m --timeout=30s --start-period=5m CMD ["headwater", "status", "--state", "/state/run"]
+ENTRYPOINT ["headwater"]
+CMD ["run", "flow.yaml", "--state", "/state/run"]

@@ -1,0 +1,26 @@
+"""Hands memory that a burst or the start has left behind back to Linux."""
+
+import ctypes
+import mmap
+import re
+import sys
+from functools import cache
+from pathlib import Path
+
+_READ_ONLY_LLVM = re.compile(rb"^(\w+)-(\w+) r-.p [^\n]*libllvmlite[^\n]*$.*?^Anonymous: +(\d+)", re.M | re.S)
+
+
+def give_back() -> None:
+    if sys.platform == "linux":
+        c = ctypes.CDLL(None)
+        if hasattr(c, "malloc_trim"):
+            c.malloc_trim(0)
+        for start, end in _pages_of_llvm():
+            c.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
+@cache
+def _pages_of_llvm() -> list[tuple[int, int]]:
+    """Its 70 MB serve only to load a kernel. Those that were never written are read again if need be."""
+    found = _READ_ONLY_LLVM.findall(Path("/proc/self/smaps").read_bytes())
+    return [(int(start, 16), int(end, 16)) for start, end, written in found if not int(written)]
