@@ -1,4 +1,4 @@
-"""Memory and idle load of a flow for 100 devices, installed without extras, through a year of quarter-hourly readings."""
+"""Memory and idle load of a flow for 100 devices, installed without extras, over a year of 15-minute readings."""
 
 import os
 import time

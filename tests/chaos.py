@@ -79,7 +79,8 @@ def under_fire(folder, kafka, kills, arrived, seed=0):
         eventually(lambda: len(set(heard)) >= ahead.height)
         assert_same(from_messages(payload for _, payload in heard), ahead)
         if kafka:
-            assert len(written := kafka.read(out)) == stats.height
+            written = kafka.read(out)
+            assert len(written) == stats.height
             assert_same(from_messages(payload for _, payload in written), stats)
         return {"readings": rows.height, "verified": sum(found.rows for found in verdict.comparisons)}
 

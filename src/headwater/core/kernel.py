@@ -48,7 +48,7 @@ def _load(function: Callable[..., Any], from_cache: Callable[..., Any], signatur
 
 
 class _RuntimeOnly:
-    """To load machine code, Numba would first import all of its compiler, and SciPy. The code needs only its runtime."""
+    """To load machine code, Numba would first import all of its compiler, and SciPy. The code needs only a runtime."""
 
     def __init__(self, target: Any) -> None:
         self._target = target

@@ -21,7 +21,7 @@ from headwater.formats.rejected import rejected_by_step
 
 NOTICES = "notices"
 
-_MOST_CELLS = 1_000_000
+_MOST_CELLS = 500_000
 _CELLS_PER_PIECE = 150  # what a batch or a frame costs beside its values
 _ROWS_PER_ENTRY = 5000
 

@@ -22,7 +22,8 @@ WHOLE = "00000000-00000000-0-open.parquet"
 
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+)(-open)?\.parquet")
 _FEWEST_TO_MERGE = 8
-_LARGEST_MERGE = 2_000_000  # cells, which a gateway must hold in memory
+_MERGE_LIMITS = (600_000, 32_000_000)  # cells in memory at once: on a gateway, and for a table of very many parts
+_CELLS_PER_PART = 20_000
 _ROW_GROUP = 32_768
 _ATTEMPTS = 5
 
@@ -121,10 +122,11 @@ class Table:
     def _compact(self) -> None:
         """Merge the newest parts once enough are of like size. So a row is rewritten only a few times."""
         merging: list[Part] = []
-        cells = 0
+        cells, (least, most) = 0, _MERGE_LIMITS
+        largest = min(max(least, _CELLS_PER_PART * len(self.parts)), most)
         for part in reversed(self.parts):
             more = self._size(part).cells
-            if cells + more > _LARGEST_MERGE or more > max(2 * cells, 20_000) and merging:  # noqa: RUF021
+            if cells + more > largest or (merging and more > max(2 * cells, 20_000)):
                 break
             merging.insert(0, part)
             cells += more
