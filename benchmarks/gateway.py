@@ -52,6 +52,7 @@ with Mosquitto("max_queued_messages 100000") as broker, TemporaryDirectory() as 
             workloads.replay(week, f"{broker.url}/meters/{{key}}", speed=500_000)
             sent += week.height
             run.wait(lambda sent=sent: run.status().read == {"meters": sent}, seconds=200)
+            time.sleep(3)  # a real gateway is at rest nearly all the time. The burst shows in the peak
             resident.append(megabytes(run, "VmRSS"))
         time.sleep(5)
         before = cpu_seconds(run)

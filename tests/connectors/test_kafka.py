@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from sample import MINUTE, START
 from servers import PASSWORD, USER, eventually
@@ -64,3 +66,22 @@ def test_tls_and_sasl(password, kafka, live, monkeypatch):
     else:
         assert "refused us" in run.failure()
         assert password not in run.failure()
+
+
+def test_after_a_backup_is_restored_new_results_still_reach_the_topic(kafka, live, tmp_path, caplog):
+    source, target = kafka.topic(partitions=1), kafka.topic()
+    sinks = {"out": {"type": "kafka", "input": "rows", "url": kafka.url, "topic": target}}
+    flow = flow_on(kafka, source, lateness="0s") | {"sinks": sinks}
+
+    def send(*numbers):
+        with live(flow) as run:
+            for number in numbers:
+                kafka.publish(source, *readings(number, number + 1), key="a")
+                run.wait(lambda x=b'"x":%d.0' % number: any(x in payload for _, payload in kafka.read(target)))
+        return run.state
+
+    shutil.copytree(send(0), tmp_path / "backup")
+    shutil.rmtree(state := send(1, 2, 3))
+    (tmp_path / "backup").rename(state)
+    send(4)
+    assert "as after restoring a backup" in caplog.text

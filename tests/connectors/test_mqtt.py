@@ -146,3 +146,15 @@ def test_weather_whose_topic_gives_it_a_key_of_no_device_is_pointed_out(mosquitt
     broker.publish("weather/town", {"time": START, "celsius": 4})
     broker.publish("in/a", reading(1))
     eventually(lambda: '"weather" had values for only 0%' in caplog.text)
+
+
+def test_odd_names_and_a_result_too_large_for_the_broker_block_nothing(mosquitto, live):
+    broker, far = mosquitto(), mosquitto("max_packet_size 400")
+    heard = far.listen("out/#")
+    sinks = {"out": {"type": "mqtt", "input": "rows", "url": far.url, "topic": "out/{key}"}}
+    run = live(flow_on(broker, topic="in") | {"sinks": sinks}).listening()
+    odd = {"key": "a\U0002ffff", "*": 1, "^x$": 2, "": 3, "note": "short"}
+    broker.publish("in", reading(0) | odd, reading(0) | odd, reading(1) | odd | {"note": "x" * 500}, reading(2) | odd)
+    assert run.rows("rows", 3)["* (field)"].to_list() == [1, 1, 1]
+    eventually(lambda: len(heard) == 2)
+    assert "x" * 500 in (run.state / "sinks/out/too-large.jsonl").read_text()

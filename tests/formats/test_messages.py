@@ -94,3 +94,13 @@ def test_no_json_stops_a_run(documents, together):
     for group in [documents] if together else [[document] for document in documents]:
         bench.send(*map(json.dumps, group))
     assert bench.send({"x": 5}, topic="last")["out"].filter(key="last")["x"].to_list() == [5]
+
+
+def test_a_field_is_read_the_same_beside_a_message_that_takes_it_for_its_key():
+    bench = Bench(topic="a").send({"device": "d", "sensor": 6, "x": 1}, {"sensor": 7, "x": 2})
+    assert sorted(bench["rows"].select("key", "sensor").rows()) == [("7", None), ("d", 6)]
+
+
+@pytest.mark.parametrize("message", ["0" * 300_000 + "ff", [{f"c{i % 900}": 1} for i in range(9000)]], ids=range(2))
+def test_a_message_that_would_take_hours_or_gigabytes_is_rejected(message):
+    assert Bench().send({"x": 1}).wait("10:01").send(message)["rejected"].height == 1

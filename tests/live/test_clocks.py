@@ -66,9 +66,9 @@ def test_a_host_clock_that_jumps_three_days_loses_no_reading_and_opens_no_silenc
 
 def test_a_backlog_fills_its_own_hours():
     times = [at("09:10") + timedelta(minutes=10 * i) for i in range(24)]
-    bench = Bench(HOURS, now="09:00")
-    for time in times:
-        bench.wait(time if time <= at("10:00") else max(bench.time, at("13:00"))).send(row(time))
+    bench = Bench(HOURS, now="09:10").send(row(times[0]))
+    for time in times[1:]:
+        bench.wait(max(bench.time, time if time <= at("10:00") else at("13:00"))).send(row(time))
     bench.wait("13:01")
     assert bench["rejected"].is_empty()
     assert bench["out"].select("time", "x").rows() == [(at(f"{hour}:00"), 6) for hour in range(10, 14)]

@@ -82,3 +82,13 @@ def test_a_run_on_files_with_a_state_can_be_queried_and_read_by_another_flow(tmp
     assert_same(hw.run({"sources": {"s": {"type": "store", "state": str(state), "table": "rows"}}})["s"], rows)
     with pytest.raises(hw.HeadwaterError, match=r'(?s)nothing.*"rows", "step"'):
         hw.query(state, "select * from nothing")
+
+
+def test_a_readings_later_columns_join_it_and_a_repeated_correction_counts_once(tmp_path):
+    readings = Readings(tmp_path / "t", None)
+    readings.append(series([1, 2]), 1)
+    for position in (2, 3):
+        readings.append(series([5], name="x stands"), position)
+        readings.append(series([9]), position)
+    assert stored(tmp_path / "t").select("x", "x stands").rows() == [(1, 5), (2, None)]
+    assert stored(tmp_path / "t.corrections")["x"].to_list() == [9]

@@ -66,7 +66,7 @@ def replay(
                     elapsed = (pl.col(UTC_TIME).dt.epoch("us") - moments[0]) / speed
                     part = part.with_columns(elapsed.cast(pl.Int64).add(start).cast(UTC_TIME))
                 sent += part.height
-                outlet.send(_messages(part), sent) if part.height else outlet.idle()
+                outlet.send(_messages(part)) if part.height else outlet.idle()
             passed = reached
             progress(f"Sent {sent:,} rows", sent / len(moments))
     return sent, sum(rejected)

@@ -1,10 +1,11 @@
 """What a source and a sink must offer to a live run. The run owns the log, the buffers and the retries."""
 
+import math
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 import polars as pl
@@ -30,6 +31,11 @@ class UnavailableError(HeadwaterError):
 
 class RefusedError(UnavailableError):
     """It does not accept these settings. That stops a run which has not got through to it yet."""
+
+
+def pause_after(failures: int) -> float:
+    """The seconds until the next attempt to connect."""
+    return min(0.1 * (2 ** min(failures, 10) - 1), 5)
 
 
 class Table(msgspec.Struct, array_like=True):
@@ -58,6 +64,8 @@ class Feed(ABC):
     """Why nothing can come at the moment."""
     ended: bool = False
     unacknowledged: int = 0
+    held: Collection[str] = ()
+    """The run sets it: the lanes that should deliver nothing for now. With "" among them it is not polled."""
 
     def fileno(self) -> int | None:
         """What becomes readable when there is something to poll. Without it, the feed calls `wake`."""
@@ -90,10 +98,6 @@ class Feed(ABC):
     def behind(self) -> list[str]:
         """The lanes that have not yet got as far as the last mark. A feed with one lane calls it ""."""
         return []
-
-    def hold(self, lanes: Collection[str]) -> None:
-        """Deliver nothing from these lanes for now, if that loses nothing."""
-        return
 
     def close(self) -> None:
         return
@@ -144,16 +148,29 @@ class LiveSource(Source):
         return False
 
 
+class Position(NamedTuple):
+    """In an outbox: the next entry's number, and the checksum of the one before."""
+
+    number: int
+    check: int
+
+
+START = Position(0, 0)
+
+
 class Outlet(ABC):
     """A connection of a sink. It has a thread of its own, so it may block. It raises `UnavailableError`."""
 
-    @abstractmethod
-    def send(self, messages: list[Message], position: int) -> None:
-        """Return once the other side has them all. They complete the outbox's entries before `position`."""
+    largest: float = math.inf
+    """The most bytes of key and payload that the other side takes in one message."""
 
-    def position(self) -> int:
+    @abstractmethod
+    def send(self, messages: list[Message], position: Position = START) -> None:
+        """Return once the other side has them all. They bring it to this position."""
+
+    def position(self) -> Position:
         """If the other side keeps it with the messages, the last position sent."""
-        return 0
+        return START
 
     def idle(self) -> None:
         """Called about once a second while there is nothing to send."""
@@ -192,6 +209,6 @@ class MessageSink(Sink):
         try:
             for serial, frame in enumerate(rows.collect_batches(chunk_size=_ROWS_AT_ONCE)):
                 messages = as_messages(columns_of_frame(frame), self.settings.value, serial if self.repeats else None)
-                outlet.send(messages, serial + 1)
+                outlet.send(messages)
         finally:
             outlet.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headwater.connectors.live import (
+    START,
     Delivery,
     Feed,
     LiveSource,
@@ -12,6 +13,7 @@ from headwater.connectors.live import (
     MessageSink,
     MessageSinkSettings,
     Outlet,
+    Position,
 )
 from headwater.core.errors import HeadwaterError
 from headwater.formats.encoding import Message
@@ -71,7 +73,7 @@ class StdoutSink(MessageSink):
 
 
 class _Printer(Outlet):
-    def send(self, messages: list[Message], position: int) -> None:
+    def send(self, messages: list[Message], position: Position = START) -> None:
         text = memoryview(b"".join(payload + b"\n" for _, payload in messages))
         try:
             while text:  # past Python's buffer, whose lock a blocked thread would hold against the exit

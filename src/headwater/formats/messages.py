@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,10 +16,9 @@ import polars as pl
 
 from headwater.core.times import LATEST, to_datetime
 from headwater.formats.frames import UTC_TIME
+from headwater.formats.nested import as_series, flat
 from headwater.formats.settings import ReadingSettings
 
-MOST_FIELDS = 1000
-DEEPEST = 12
 ROW_ID = "row_id"
 
 _TIME = re.compile(r"time|time_?stamp|ts|date_?time|valid(_time)?|last_seen|(measured|received|recorded)_at", re.I)
@@ -44,6 +42,10 @@ class Messages(msgspec.Struct, array_like=True):
     lanes: list[tuple[str, int]] = []
     """If they come through several ordered lanes, such as partitions: each in turn, with its number of messages."""
 
+    @property
+    def places(self) -> range:
+        return range(len(self.payloads))
+
     def cut_to(self, most: int) -> None:
         if max(map(len, self.payloads), default=0) > most:
             large = {place: len(payload) for place, payload in enumerate(self.payloads) if len(payload) > most}
@@ -64,10 +66,6 @@ class Labels(NamedTuple):
     """The key, unless the message names one."""
 
 
-class TooComplexError(Exception):
-    """Some message has more fields or levels than the limits."""
-
-
 @dataclass
 class Cells:
     columns: dict[str, list[Any]]
@@ -81,7 +79,9 @@ class Cells:
     stamped: bool
 
     def frame(self, stamps: list[str]) -> pl.DataFrame:
-        return pl.DataFrame([_series(name, cells, name in stamps) for name, cells in self.columns.items()])
+        return pl.DataFrame(
+            [(_stamp_series if name in stamps else as_series)(name, cells) for name, cells in self.columns.items()]
+        )
 
 
 class Decoder:
@@ -98,7 +98,7 @@ class Decoder:
     def cells(self, messages: Messages, places: range, arrival: int) -> Cells:
         topics = {topic: self._labels(topic) for topic in set(messages.topics[places.start : places.stop])}
         documents, rows, faults = self._documents(messages, places, topics)
-        fields = {name: cells for name, cells in _flat(documents).items() if not self._ignored.fullmatch(name)}
+        fields = {name: cells for name, cells in flat(documents).items() if not self._ignored.fullmatch(name)}
         key, key_origin = self._keys(fields, messages, rows, topics)
         time, time_origin = self._stamps(fields, self.reading.time, "time")
         stamped = bool(time_origin)
@@ -169,9 +169,17 @@ class Decoder:
             return [getattr(topics[messages.topics[place]], role) for place in rows] if found else None
 
         candidates: dict[str, list[Any] | None] = {"the topic": from_topics("key")}
+
+        def try_field(name: str) -> None:
+            """In rows that have their key already it stays a value, as it would if they had come alone."""
+            before = _first(list(candidates.values()), len(rows))
+            if name == "key" or None in before:
+                cells = candidates[f'"{name}"'] = fields.pop(name)
+                if name != "key" and before.count(None) < len(before):
+                    fields[name] = [None if key is None else cell for key, cell in zip(before, cells, strict=True)]
+
         for name in sorted(filter(_KEY.fullmatch, fields), key=lambda name: (name != "key", name)):
-            if name == "key" or None in _first(list(candidates.values()), len(rows)):
-                candidates[f'"{name}"'] = fields.pop(name)
+            try_field(name)
         if None in _first(list(candidates.values()), len(rows)):
             keys = map(messages.keys.__getitem__, rows) if messages.keys else ()
             own = [key.decode(errors="replace") if key else None for key in keys]
@@ -179,8 +187,8 @@ class Decoder:
                 "the message's key": own if any(own) else None,
                 "the topic ": from_topics("likely_key"),
             }
-        if None in _first(list(candidates.values()), len(rows)) and named != []:
-            candidates |= {f'"{name}"': fields.pop(name) for name in sorted(filter(_OTHER_KEY.fullmatch, fields))}
+        for name in sorted(filter(_OTHER_KEY.fullmatch, fields)) if named != [] else ():
+            try_field(name)
         origin = next((name.strip() for name, cells in candidates.items() if cells), "")
         return _first(list(candidates.values()), len(rows)), origin
 
@@ -235,43 +243,13 @@ def _lenient(payload: bytes) -> Any:
             text = payload.decode("utf-8-sig").strip(" \t\r\n\0")
             if text[:1] in '{["':
                 return _decode(msgspec.json.encode(json.loads(text)))
-            return float(text) if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", text) else text
+            return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)", text) else text
         except (ValueError, RecursionError, OverflowError):
             return None
 
 
-def _flat(documents: list[dict[str, Any]], depth: int = 0) -> dict[str, list[Any]]:
-    names = dict.fromkeys(chain.from_iterable(documents))
-    fields: dict[str, list[Any]] = {}
-    for name in names:
-        if depth > DEEPEST or len(names) + len(fields) > 2 * MOST_FIELDS:
-            raise TooComplexError
-        cells = [document.get(name) for document in documents]
-        if {dict, list}.isdisjoint(map(type, cells)):
-            fields[name] = cells
-            continue
-        inner = [
-            c if type(c) is dict else {str(i): v for i, v in enumerate(c)} if type(c) is list else {} for c in cells
-        ]
-        fields |= {f"{name}.{part}": parts for part, parts in _flat(inner, depth + 1).items()}
-        if any(plain := [None if type(cell) in (dict, list) else cell for cell in cells]) or 0 in plain:
-            fields[name] = plain
-    if len(fields) > MOST_FIELDS:
-        raise TooComplexError
-    return fields
-
-
-def _series(name: str, cells: list[Any], is_stamp: bool) -> pl.Series:
+def _stamp_series(name: str, cells: list[Any]) -> pl.Series:
     kinds = set(map(type, cells)) - {_NOTHING}
-    if is_stamp and kinds <= {int}:
+    if kinds <= {int}:
         return pl.Series(name, cells, pl.Int64).cast(UTC_TIME)
-    if is_stamp and int in kinds:
-        return pl.Series(name, [as_stamp(c).isoformat() if type(c) is int else c for c in cells], pl.String)
-    if kinds <= {str} or kinds == {bool}:
-        return pl.Series(name, cells)
-    if kinds <= {int, float} and name != "key":
-        try:
-            return pl.Series(name, cells, pl.Float64)
-        except (OverflowError, TypeError):
-            pass
-    return pl.Series(name, [cell if cell is None else str(cell) for cell in cells], pl.String)  # like a CSV file's
+    return as_series(name, [as_stamp(c).isoformat() if type(c) is int else c for c in cells] if int in kinds else cells)

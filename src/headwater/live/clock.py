@@ -23,6 +23,9 @@ class RunClock:
         jump = wall - before - elapsed
         return jump if jump >= _SMALLEST_JUMP else 0
 
+    def ahead(self) -> int:
+        return self.now - wall_clock()
+
     def peek(self) -> int:
         """The present, without moving on. A jump is left for `read` to find."""
         return self.now + _steady() - self._steady

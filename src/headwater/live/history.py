@@ -93,7 +93,7 @@ def stored_columns(table: Path) -> dict[str, ValueType]:
 
 def learn(processor: Processor, readings: Mapping[str, Readings], pause: Callable[[str], object]) -> None:
     """Give the engine all stored rows, in the order in which they became known."""
-    plan, outputs = processor.plan, processor.outputs
+    plan = processor.plan
     tables = {
         name: _Stored(rows, plan.readers[name]) for name in readings if (rows := readings[name].scan()) is not None
     }
@@ -108,8 +108,7 @@ def learn(processor: Processor, readings: Mapping[str, Readings], pause: Callabl
         for until in [*moments.gather_every(batch_rows, batch_rows).unique().sort(), NEVER]:
             batch, block = processor.engine.split(block, until)  # type: ignore[assignment]
             processor.deliver(batch, wall_clock(), store=False)
-            if outputs.is_full:
-                outputs.write(processor.position)
+            processor.write_if_full()
             pause(f"learning from history, {sample.search_sorted(min(until, high)) / len(sample):.0%}")
 
 

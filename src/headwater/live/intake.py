@@ -101,7 +101,8 @@ class Intake:
 
         With `urgent_only`, sources that keep their messages are left alone.
         """
-        feeds = {name: feed for name, feed in self.feeds.items() if not (urgent_only and name in self._with_past)}
+        resting = self._with_past if urgent_only else ()
+        feeds = {name: feed for name, feed in self.feeds.items() if name not in resting and "" not in feed.held}
         sockets = [descriptor for feed in feeds.values() if (descriptor := feed.fileno()) is not None]
         stalled = time.monotonic() - self._polled > _STALL_SECONDS
         self.bell.wait(min(wait, min(self._next_tick, self._batching.deadline) - time.monotonic()), sockets)

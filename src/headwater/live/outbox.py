@@ -6,12 +6,13 @@ The log needs no sync of its own between checkpoints, since a restart makes the 
 import logging
 import threading
 import time
+import zlib
 from contextlib import closing
 from pathlib import Path
 
 import msgspec
 
-from headwater.connectors.live import MessageSink, Outlet, RefusedError, UnavailableError
+from headwater.connectors.live import MessageSink, Outlet, Position, RefusedError, UnavailableError, pause_after
 from headwater.formats.encoding import Message
 from headwater.store.log import Cursor, Log, read_log
 
@@ -19,7 +20,6 @@ encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(list[Message]).decode
 
 _BYTES_AT_ONCE = 4 * 2**20
-_LONGEST_PAUSE = 5  # seconds between attempts to connect
 _NOTE_SECONDS = 1
 
 logger = logging.getLogger("headwater")
@@ -90,7 +90,7 @@ class Outbox:
 
     def _run(self) -> None:
         failures, has_connected = 0, False
-        while not self._closing.wait(min(0.1 * (2 ** min(failures, 10) - 1), _LONGEST_PAUSE)):
+        while not self._closing.wait(pause_after(failures)):
             before = self.sent
             try:
                 with closing(self.sink.outlet(self._identity)) as outlet:
@@ -109,16 +109,18 @@ class Outbox:
 
     def _send_all(self, outlet: Outlet) -> None:
         with closing(Cursor(self.log, self.sent)) as cursor:
-            confirmed, noted_at = outlet.position(), 0.0
+            confirmed, noted_at = self._confirmed(outlet.position()), 0.0
             while not self._closing.is_set():
                 self._more.clear()
                 messages, size = list[Message](), 0
                 end = self.safe if self.sink.exactly_once else self.log.end
                 while size < _BYTES_AT_ONCE and (entry := cursor.take(end)) is not None:
                     messages += decode_entry(entry) if cursor.number > confirmed else ()
-                    size += len(entry) + 8
+                    size, last = size + len(entry) + 8, entry
+                if size > outlet.largest:
+                    messages = self._without_oversized(messages, outlet.largest)
                 if messages:
-                    outlet.send(messages, cursor.number)
+                    outlet.send(messages, Position(cursor.number, zlib.crc32(last)))
                 self.sent, self._bytes_sent = cursor.number, self._bytes_sent + size
                 self.messages_sent += len(messages)
                 if self.problem:
@@ -129,6 +131,31 @@ class Outbox:
                 if not size and not self._more.wait(1):
                     outlet.idle()
             self._note_sent()
+
+    def _confirmed(self, position: Position) -> int:
+        """The entries that the other side has, if its position is one of this log's."""
+        if position.number <= self.sent:
+            return 0
+        _, entry = next(read_log(self.log.folder, position.number - 1), (0, None))
+        if entry is not None and zlib.crc32(entry) == position.check:
+            return position.number
+        logger.warning(
+            f'sink "{self.name}" has had results that this state folder does not know, as after restoring a backup. '
+            "Some may now be sent twice"
+        )
+        return 0
+
+    def _without_oversized(self, messages: list[Message], largest: float) -> list[Message]:
+        """They would block all that follow, so they go into a file."""
+        fitting, file = [], self.log.folder / "too-large.jsonl"
+        for key, payload in messages:
+            if len(key.encode()) + len(payload) <= largest:
+                fitting.append((key, payload))
+                continue
+            with file.open("ab") as lines:
+                lines.write(payload + b"\n")
+            logger.warning(f'sink "{self.name}" takes no message of {len(payload):,} bytes. It has gone into {file}')
+        return fitting
 
     def _note_sent(self) -> float:
         """Only as far as the input is safe: after a power cut, later numbers may go to other entries."""

@@ -65,6 +65,11 @@ class Processor:
         answers = iter(presents)
         self.take(number, record, lambda: next(answers, record.now))
 
+    def write_if_full(self) -> None:
+        """The input so far must be safe on disk."""
+        if self.outputs.is_full:
+            self.outputs.write(self.position)
+
     def deliver(self, frames: Mapping[str, pl.DataFrame], now: int, store: bool = True) -> None:
         readers = self.plan.readers
         for source, rows in frames.items() if store else ():

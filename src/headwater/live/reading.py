@@ -5,8 +5,9 @@ A live row's values are named `+` and the column's name. Columns that the steps 
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,12 +18,15 @@ from headwater.core.errors import HeadwaterError, SettingError
 from headwater.core.schema import RESERVED, ValueType
 from headwater.formats.frames import TYPES, UTC_TIME
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, infer_layout
-from headwater.formats.messages import Cells, Decoder, Messages, TooComplexError, as_stamp
+from headwater.formats.messages import Cells, Decoder, Messages, as_stamp
+from headwater.formats.nested import TooComplexError
 from headwater.formats.rejected import rejected_frame
 from headwater.formats.rows import RowReader
 from headwater.formats.settings import ReadingSettings
 from headwater.formats.single import SingleRowReader
 from headwater.formats.values import infer_type
+
+T = TypeVar("T")
 
 MOST_MORE_COLUMNS = 500
 _FEW = 30  # messages: up to here they are quicker to read one by one than as a frame
@@ -42,16 +46,21 @@ def of_messages(layout: TableLayout) -> TableLayout:
     return replace(layout, time="time", key=key, issued=issued, decimal_comma=False, ignore=[])
 
 
-def decoded(decoder: Decoder, messages: Messages, places: range, now: int) -> Iterator[Cells]:
-    """In several pieces, if that is needed to set apart a message which is too complex."""
+def in_halves(read: Callable[[range], T], places: range) -> Iterator[tuple[range, T | str]]:
+    """Read messages together or, if that fails, apart. One that fails alone gives a reason in place of a result.
+
+    Any failure counts: a message that stopped the run would be in the log, and stop every restart too.
+    """
     try:
-        yield decoder.cells(messages, places, now)
-    except TooComplexError:
+        yield places, read(places)
+    except HeadwaterError:
+        raise
+    except Exception as error:
         if len(places) == 1:
-            yield Cells({}, [], {places[0]: "message too complex"}, {}, False)
+            yield places, "message too complex" if isinstance(error, TooComplexError) else "unreadable message"
         else:
-            yield from decoded(decoder, messages, places[: len(places) // 2], now)
-            yield from decoded(decoder, messages, places[len(places) // 2 :], now)
+            yield from in_halves(read, places[: len(places) // 2])
+            yield from in_halves(read, places[len(places) // 2 :])
 
 
 def for_steps(rows: pl.DataFrame, layout: TableLayout) -> pl.DataFrame:
@@ -100,8 +109,8 @@ class SourceReader:
         """A few messages about which there is nothing to say, and whether they have stamps of their own."""
         if len(messages.payloads) > _FEW or not self._single.applies:
             return None
-        cells, *more = decoded(self._decoder, messages, range(len(messages.payloads)), now)
-        if more or cells.faults or len(cells.places) > _FEW:
+        (_, cells), *more = in_halves(partial(self._decoder.cells, messages, arrival=now), messages.places)
+        if more or isinstance(cells, str) or cells.faults or len(cells.places) > _FEW:
             return None
         columns, batches = self._with_roles(cells), []
         columns["time"] = list(map(as_stamp, columns["time"]))
@@ -115,24 +124,29 @@ class SourceReader:
     def read_messages(self, messages: Messages, now: int, latest: int, newest: Callable[[str], int]) -> Read:
         """Stamps over a day after `latest` are rejected."""
         parts, rejected, fronts, stamped = [], [], dict[str, int](), False
-        lanes = messages.lanes or [("", len(messages.payloads))]
-        for cells in decoded(self._decoder, messages, range(len(messages.payloads)), now):
-            if cells.faults:
-                rejected.append(self._faults(messages, cells.faults, now))
-            if not cells.places:
+        for places, read in in_halves(partial(self._read_some, messages, now, latest, newest), messages.places):
+            if isinstance(read, str):
+                rejected.append(self._faults(messages, {places[0]: read}, now))
                 continue
-            cells.columns, stamped = self._with_roles(cells), stamped or cells.stamped
-            rows, refused, lines = self._read(self._of_messages, cells.frame(self._decoder.stamps), latest, newest)
-            places = np.asarray(cells.places)
-            if refused.height:
-                topics = [messages.topics[place] for place in places[refused["line"].to_numpy() - 1]]
-                rejected.append(refused.with_columns(file=pl.Series(topics), line=pl.lit(None, pl.Int64)))
-            lane_of = np.searchsorted(list(accumulate(n for _, n in lanes)), places[lines.to_numpy() - 1], "right")
-            known = rows["known"].to_numpy()
-            for lane in np.unique(lane_of).tolist():
-                fronts[lanes[lane][0]] = int(known[lane_of == lane].max())
-            parts.append(rows)
+            parts += [] if read.rows is None else [read.rows]
+            rejected, stamped = rejected + read.rejected, stamped or read.stamped
+            fronts |= {lane: max(known, fronts.get(lane, known)) for lane, known in read.fronts.items()}
         return Read(pl.concat(parts, how="diagonal_relaxed") if parts else None, rejected, fronts, stamped)
+
+    def _read_some(self, messages: Messages, now: int, latest: int, newest: Callable[[str], int], some: range) -> Read:
+        cells = self._decoder.cells(messages, some, now)
+        rejected = [self._faults(messages, cells.faults, now)] if cells.faults else []
+        if not cells.places:
+            return Read(None, rejected, stamped=False)
+        cells.columns, places = self._with_roles(cells), np.asarray(cells.places)
+        rows, refused, lines = self._read(self._of_messages, cells.frame(self._decoder.stamps), latest, newest)
+        if refused.height:
+            topics = [messages.topics[place] for place in places[refused["line"].to_numpy() - 1]]
+            rejected.append(refused.with_columns(file=pl.Series(topics), line=pl.lit(None, pl.Int64)))
+        lanes, known = messages.lanes or [("", len(messages.payloads))], rows["known"].to_numpy()
+        lane_of = np.searchsorted(list(accumulate(n for _, n in lanes)), places[lines.to_numpy() - 1], "right")
+        fronts = {lanes[lane][0]: int(known[lane_of == lane].max()) for lane in np.unique(lane_of).tolist()}
+        return Read(rows, rejected, fronts, cells.stamped)
 
     def read_table(self, table: Table, latest: int, newest: Callable[[str], int]) -> Read:
         chunk, layout = pl.read_ipc(table.content), self.reader.layout

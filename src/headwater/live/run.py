@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from typing import Any
 
 from headwater.core.times import ALWAYS, SECOND, length_of
 from headwater.flow.flow import Flow
+from headwater.live.figures import add_results, add_sources
 from headwater.live.history import Past
 from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positions
 from headwater.live.memory import give_back
@@ -71,6 +71,7 @@ class LiveRun:
         with self.folder.locked(), closing(self.bell), ExitStack() as cleanup, suppress(_StopError):
             intake, saver = self._start(cleanup)
             self._catch_up(intake, saver)
+            self._devices_at_start = len(saver.processor.engine.keys.slots)
             for outbox in saver.outboxes.values():
                 outbox.start()
             logger.info(f"running. The state is in {self.folder.path}")
@@ -124,8 +125,7 @@ class LiveRun:
                 if number >= end:
                     break
                 processor.replay(number, record, presents)
-                if processor.outputs.is_full:
-                    processor.outputs.write(processor.position)
+                processor.write_if_full()
                 if time.monotonic() - paused > TICK_SECONDS:
                     self._pause("working through the input log")
                     paused = time.monotonic()
@@ -160,7 +160,7 @@ class LiveRun:
             ahead = saver.processor.merge.too_far_ahead()
             for name, feed in intake.feeds.items():
                 start = lane_name(name, "")
-                feed.hold([lane.removeprefix(start) for lane in ahead if lane.startswith(start)])
+                feed.held = [lane.removeprefix(start) for lane in ahead if lane.startswith(start)]
 
     def _look_after(self, intake: Intake, saver: Saver, now: float) -> None:
         for name, outbox in saver.outboxes.items():
@@ -189,6 +189,10 @@ class LiveRun:
         self._next_remarks = now + _REMARKS_APART * (now - self._began)
         for remark in saver.processor.engine.remarks():
             logger.warning(remark)
+        if self._status.devices - self._devices_at_start > max(1000, 0.9 * sum(self._status.read.values())):
+            logger.warning(
+                "nearly every row has had a key of its own. If that is a message's id, set `key` or `ignore`"
+            )
 
     def _sync(self, intake: Intake, saver: Saver) -> None:
         intake.sync()
@@ -232,27 +236,12 @@ class LiveRun:
         return records
 
     def _report(self, stage: str, problems: list[str] | None = None) -> None:
-        now, saver, feeds = time.monotonic(), self._saver, self._intake.feeds if self._intake else {}
-        counts = saver.processor.outputs.counts if saver else Counter()
-        outboxes = saver.outboxes if saver else {}
+        now = time.monotonic()
         status = Status(stage, problems or [], now - self._began, unsaved=now - self._saved)
-        for name, feed in feeds.items():
-            status.read[name], status.lost[name] = counts["read", name], counts["lost", name]
-            status.quiet[name] = now - self._heard[name]
-            status.behind += [name] * (name in self._stalled)
-            status.problems += [f'source "{name}": {feed.problem}'] * bool(feed.problem)
-        for name, outbox in outboxes.items():
-            status.sent[name], status.waiting_bytes[name] = outbox.messages_sent, outbox.waiting_bytes
-            status.problems += [f'sink "{name}": {outbox.problem}'] * bool(outbox.problem)
-            if outbox.is_full:
-                status.problems.append(full := f'sink "{name}": its buffer is full, so the sources are not being read')
-                if full not in self._status.problems:
-                    logger.warning(full)
-        for (what, *names), count in counts.items():
-            if what == "rejected":
-                status.rejected.setdefault(names[0], {})[names[1]] = count
-        status.made = {name: counts["made", name] for name in self.flow.steps}
-        status.devices = len(saver.processor.engine.keys.slots) - 1 if saver else 0
+        if self._intake:
+            add_sources(status, self._intake, {name: now - heard for name, heard in self._heard.items()}, self._stalled)
+        if self._saver:
+            add_results(status, self._saver, self._status)
         self._status, self._shown = status, now
         self.options.show(status)
         if self._requests.is_asked("status"):

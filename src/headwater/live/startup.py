@@ -86,6 +86,7 @@ class Startup:
                         if number < end:
                             note_receipt(flow, feeds, record)
                             saver.processor.replay(number, record, presents)
+                            saver.processor.write_if_full()
                 except HeadwaterError:  # perhaps the reason for the edit. The new flow takes over at that record
                     end = number
                     continue

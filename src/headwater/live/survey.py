@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +17,7 @@ from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, 
 from headwater.formats.messages import Cells, Decoder
 from headwater.formats.settings import ReadingSettings
 from headwater.formats.stamps import parse_stamps
-from headwater.live.reading import decoded, of_messages
+from headwater.live.reading import in_halves, of_messages
 
 
 class Survey:
@@ -40,8 +41,8 @@ class Survey:
                 self._seen.setdefault(source, infer_layout(sample, reading, partial=True))
             elif messages := delivery.content:
                 decoder = Decoder(reading, self._sources[source].labels, _declared(reading))
-                for cells in decoded(decoder, messages, range(len(messages.payloads)), now):
-                    self._look_at_cells(source, reading, cells, decoder.stamps)
+                look = partial(self._look_at_cells, source, reading, decoder.stamps)
+                list(in_halves(lambda some: look(decoder.cells(messages, some, now)), messages.places))
         except HeadwaterError as error:
             self._problems[source] = self.flow.located(error, "source", source)
 
@@ -84,9 +85,9 @@ class Survey:
         found = {**self._stored.get(name, {}), **(self._seen[name].types if name in self._seen else {})}
         return layout.types | {column: type_ for column, type_ in found.items() if column not in layout.types}
 
-    def _look_at_cells(self, source: str, reading: ReadingSettings, cells: Cells, stamps: list[str]) -> None:
+    def _look_at_cells(self, source: str, reading: ReadingSettings, stamps: list[str], cells: Cells) -> None:
         if not cells.places:
-            return
+            raise HeadwaterError(f"so far its messages are rejected: {', '.join(sorted(set(cells.faults.values())))}")
         rows = cells.frame(stamps)
         readable = [
             parse_stamps(rows[name], reading.time_format).micros.is_not_null() for name in stamps if name in rows

@@ -29,22 +29,21 @@ class Readings:
 
     def append(self, rows: pl.DataFrame, position: int, provisional: bool = False) -> None:
         same = identity(rows.columns)
-        stamp, values = same[1], [name for name in rows.columns if name not in (*same, "arrived")]
-        stored = self._stored(rows, same, stamp)
+        stamp, stored = same[1], self._stored(rows, same, same[1])
         if stored.height or rows.select(pl.struct(same).n_unique()).item() < rows.height:
             # Columns of one reading may come in several messages, so of each the first value stands.
             everything = pl.concat([stored, rows], how="diagonal_relaxed")
-            firsts = everything.group_by(same, maintain_order=True).agg(pl.all().drop_nulls().first())
-            fresh = firsts.join(stored, same, "anti", maintain_order="left").select(rows.columns)
-            standing = pl.concat([stored, fresh], how="diagonal_relaxed")
-            beside = everything[stored.height :].join(standing, same, suffix=" stands", maintain_order="left")
-            differs = (
-                pl.col(name).is_not_null() & pl.col(name).ne_missing(pl.col(f"{name} stands")) for name in values
-            )
-            changes = beside.filter(pl.any_horizontal(differs)).select(rows.columns)
-            if changes.height and (position > self.corrections.position or position == self.position):
-                self.corrections.append(changes, position)
-            rows = fresh
+            standing = everything.group_by(same, maintain_order=True).agg(pl.all().drop_nulls().first())
+            if (completed := standing[: stored.height]).count().sum_horizontal()[0] > stored.count().sum_horizontal()[
+                0
+            ]:
+                self.table.replace(completed, same)
+            new = everything[stored.height :]
+            beside = new.select(same).join(standing, same, maintain_order="left")
+            values = [name for name in rows.columns if name not in (*same, "arrived")]
+            differs = pl.DataFrame([new[name].is_not_null() & new[name].ne_missing(beside[name]) for name in values])
+            self._correct(new.filter(differs.max_horizontal()).select(rows.columns), position)
+            rows = standing[stored.height :].select(rows.columns)
         if rows.height:
             self.table.append(rows.sort(stamp, maintain_order=True), position)
 
@@ -52,6 +51,16 @@ class Readings:
         """All rows, and after them the corrections."""
         parts = self.table.parts + self.corrections.parts
         return scan_parts(parts) if parts else None
+
+    def _correct(self, changes: pl.DataFrame, position: int) -> None:
+        """A restart may bring the same again. A correction that says what the last one did is none."""
+        same = identity(changes.columns)
+        if changes.height and self.corrections.parts:
+            earlier = scan_parts(self.corrections.parts).join(changes.lazy(), same, "semi", maintain_order="left")
+            both = pl.concat([last := earlier.unique(same, keep="last").collect(), changes], how="diagonal_relaxed")
+            changes = both[last.height :].join(both[: last.height], both.columns, "anti", nulls_equal=True)
+        if changes.height:
+            self.corrections.append(changes, position)
 
     def _stored(self, rows: pl.DataFrame, same: list[str], stamp: str) -> pl.DataFrame:
         """The stored rows that have the key and the stamps of one of these."""

@@ -95,6 +95,15 @@ class Table:
             self._compact()
             self._expire()
 
+    def replace(self, rows: pl.DataFrame, same: list[str]) -> None:
+        """Put rows in place of the stored ones with the `same` columns, which include the time."""
+        oldest, newest = _Size.of(rows.lazy())[1:]
+        for part in self.parts:
+            if self._size(part).oldest <= newest and self._size(part).newest >= oldest:
+                old = pl.read_parquet(part.path, glob=False)
+                both = pl.concat([old, rows.join(old, same, "semi")], how="diagonal_relaxed")
+                self._write(both.group_by(same, maintain_order=True).last().select(both.columns), *part[:3])
+
     def _tidy(self) -> None:
         for leftover in set(_all_parts(self.folder)) - set(self.parts):
             leftover.path.unlink()

@@ -56,12 +56,12 @@ class Cluster:
         if address.username:
             self._config |= {"sasl.mechanism": settings.mechanism, "sasl.username": address.username}
             self._config["sasl.password"] = address.password or ""
-        self._options = {name: context.expanded(str(value), "options") for name, value in settings.options.items()}
+        self.options = {name: context.expanded(str(value), "options") for name, value in settings.options.items()}
         self.last_error: Any = None
 
     def client(self, kind: str, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """A `Consumer` or a `Producer`. Users' options may replace the defaults, but not what the promises rest on."""
-        config = self._config | defaults | self._options | fixed
+        config = self._config | defaults | self.options | fixed
         try:
             return getattr(self.library, kind)({**config, "error_cb": self._failed}, logger=_QUIET)
         except self.library.KafkaException as error:

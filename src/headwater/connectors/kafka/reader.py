@@ -7,7 +7,7 @@ A lane is `topic/partition`. A receipt gives, for each lane, the first offset de
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -49,7 +49,6 @@ class Reader(Feed):
         self._thread, self._closing = threading.Thread(target=self._run, daemon=True), threading.Event()
         self._marks, self._ends = 1, (0, dict[str, int]())
         """How many marks were asked for; and the last one found, with each lane's end."""
-        self._held: Collection[str] = ()
         self._recalled: dict[str, list[Any]] = {}
 
     def poll(self) -> Delivery | None:
@@ -78,9 +77,6 @@ class Reader(Feed):
         if mark < self._marks or self.problem:
             return [""]
         return [lane for lane, end in ends.items() if self._offsets.get(lane, -1) < end]
-
-    def hold(self, lanes: Collection[str]) -> None:
-        self._held = lanes
 
     def close(self) -> None:
         self._closing.set()
@@ -129,7 +125,7 @@ class Reader(Feed):
                     if self.problem or self._ends[0] < self._marks or time.monotonic() - surveyed > _SURVEY_SECONDS:
                         self._survey()
                         surveyed, has_connected = time.monotonic(), True
-                    if (held := self._next.keys() & set(self._held)) != paused:
+                    if (held := self._next.keys() & set(self.held)) != paused:
                         self._consumer.resume([self._partition(lane) for lane in paused - held])
                         self._consumer.pause([self._partition(lane) for lane in held - paused])
                         paused = held

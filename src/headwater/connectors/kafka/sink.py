@@ -5,9 +5,11 @@ from typing import Any
 from pydantic import Field
 
 from headwater.connectors.kafka.client import ANSWER_SECONDS, Cluster, KafkaSettings
-from headwater.connectors.live import MessageSink, MessageSinkSettings, Outlet
+from headwater.connectors.live import START, MessageSink, MessageSinkSettings, Outlet, Position
 from headwater.core.context import Context
 from headwater.formats.encoding import Message
+
+_RECORD_BYTES = 100  # beside the key and the payload
 
 
 class KafkaSink(MessageSink):
@@ -37,6 +39,7 @@ class _Transactions(Outlet):
 
     def __init__(self, cluster: Cluster, topic: str, identity: str) -> None:
         self._cluster, self._topic = cluster, topic
+        self.largest = int(cluster.options.get("message.max.bytes", 1_000_000)) - _RECORD_BYTES
         defaults = {"partitioner": "murmur2_random", "linger.ms": 2, "allow.auto.create.topics": True}
         self._producer = cluster.client("Producer", defaults, {"transactional.id": identity})
         group = cluster.client("Consumer", {}, {"group.id": identity, "enable.auto.commit": False})
@@ -46,14 +49,14 @@ class _Transactions(Outlet):
                 self._producer.list_topics(topic, ANSWER_SECONDS)
                 self._group = group.consumer_group_metadata()
                 (committed,) = group.committed([self._offset()], ANSWER_SECONDS)
-                self._position = max(committed.offset, 0)
+                self._position = Position(max(committed.offset, 0), int(committed.metadata or 0))
         finally:
             group.close()
 
-    def position(self) -> int:
+    def position(self) -> Position:
         return self._position
 
-    def send(self, messages: list[Message], position: int) -> None:
+    def send(self, messages: list[Message], position: Position = START) -> None:
         producer, topic = self._producer, self._topic
         with self._explained():
             producer.begin_transaction()
@@ -63,7 +66,9 @@ class _Transactions(Outlet):
                 except BufferError:
                     producer.flush()
                     producer.produce(topic, payload, key)
-            producer.send_offsets_to_transaction([self._offset(position)], self._group, ANSWER_SECONDS)
+            producer.send_offsets_to_transaction(
+                [self._offset(position.number, str(position.check))], self._group, ANSWER_SECONDS
+            )
             producer.commit_transaction(ANSWER_SECONDS)
 
     def idle(self) -> None:
@@ -73,7 +78,7 @@ class _Transactions(Outlet):
         with suppress(self._cluster.library.KafkaException):
             self._producer.purge()
 
-    def _offset(self, *offset: int) -> Any:
+    def _offset(self, *offset: int | str) -> Any:
         return self._cluster.library.TopicPartition(self._topic, 0, *offset)
 
     @contextmanager

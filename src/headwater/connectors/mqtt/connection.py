@@ -95,6 +95,7 @@ class Connection:
                 f"{self.address} refused us: {reason}"
             )
         self.session_present: bool = flags.session_present
+        self.largest_packet: int = getattr(properties, "MaximumPacketSize", 2**28)
         self.takes_at_once: int = getattr(properties, "ReceiveMaximum", 65_535) if broker.is_5 else 20
 
     def has_input(self, seconds: float = 0) -> bool:

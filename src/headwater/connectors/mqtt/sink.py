@@ -2,13 +2,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from headwater.connectors.live import MessageSink, MessageSinkSettings, Outlet, RefusedError
+from headwater.connectors.live import START, MessageSink, MessageSinkSettings, Outlet, Position, RefusedError
 from headwater.connectors.mqtt.connection import Broker, Connection, MqttSettings
 from headwater.connectors.mqtt.topics import check_template, topic_for
 from headwater.core.context import Context
 from headwater.formats.encoding import Message
 
 _MOST_IN_FLIGHT = 1000
+_PACKET_BYTES = 10  # beside the topic and the payload
 
 
 class MqttSink(MessageSink):
@@ -39,8 +40,9 @@ class _Publisher(Outlet):
     def __init__(self, connection: Connection, settings: MqttSink.Settings) -> None:
         self._connection, self._settings, self._in_flight, self._refusal = connection, settings, 0, None
         connection.client.on_publish = self._confirmed
+        self.largest = connection.largest_packet - len(settings.topic.encode()) - _PACKET_BYTES
 
-    def send(self, messages: list[Message], position: int) -> None:
+    def send(self, messages: list[Message], position: Position = START) -> None:
         connection, settings = self._connection, self._settings
         window = min(connection.takes_at_once, _MOST_IN_FLIGHT)
         for key, payload in messages:

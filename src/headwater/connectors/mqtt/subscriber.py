@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from headwater.connectors.live import Delivery, Feed, RefusedError, UnavailableError
+from headwater.connectors.live import Delivery, Feed, RefusedError, UnavailableError, pause_after
 from headwater.connectors.mqtt.connection import IN_FLIGHT, Broker, Connection
 from headwater.formats.messages import Messages
 
@@ -19,7 +19,6 @@ _NO_SUBSCRIPTION = "headwater/nothing"
 _MOST_AT_ONCE = 5000
 _FEW = 10  # messages: fewer than any usual broker sends before it waits for acknowledgements
 _LONGEST_CATCH_UP = 60  # seconds, after which a stream that never pauses counts as current
-_LONGEST_PAUSE = 5  # seconds between attempts to connect
 
 
 class Subscriber(Feed):
@@ -43,7 +42,7 @@ class Subscriber(Feed):
         self._to_acknowledge: list[int] = []
         self._connection: Connection | None = None
         self._attempt: threading.Thread | None = None
-        self._outcome: Connection | UnavailableError | None = None
+        self._outcome: Connection | Exception | None = None
         self._failures, self._has_connected = 0, False
         self._logged: set[int] = set()
         self._marked: float | None = None
@@ -102,7 +101,7 @@ class Subscriber(Feed):
         if (outcome := self._outcome) is None:
             return None
         self._attempt = self._outcome = None
-        if isinstance(outcome, UnavailableError):
+        if isinstance(outcome, Exception):
             raise outcome
         self._connection, self._failures, self.problem, self._has_connected = outcome, 0, None, True
         self._logged = set(self._recent) if outcome.session_present else set()
@@ -115,12 +114,12 @@ class Subscriber(Feed):
         return Delivery(receipt=receipt, notice=notice if forgotten else "")
 
     def _try(self) -> None:
-        time.sleep(min(0.1 * (2 ** min(self._failures, 10) - 1), _LONGEST_PAUSE))
+        time.sleep(pause_after(self._failures))
         try:
             connection = Connection(self._broker, self._identity, self._heard)
             self._subscribe(connection)
             self._outcome = connection
-        except UnavailableError as error:
+        except Exception as error:
             self._outcome = error
         self._wake()
 

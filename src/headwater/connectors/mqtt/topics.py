@@ -6,7 +6,8 @@ from functools import lru_cache
 from headwater.formats.messages import Labels
 
 _NAMED = ("{key}", "{column}")
-_UNSAFE = re.compile(r"[%+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff\U0001fffe-\U0001ffff]|^\$")
+_NO_CHARACTERS = "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+_UNSAFE = re.compile(rf"[%+#\x00-\x1f\x7f-\x9f\ufdd0-\ufdef{_NO_CHARACTERS}]|^\$")
 _LONGEST_KEY = 1000  # characters of it in a topic
 
 
