@@ -60,6 +60,6 @@ def small_batches(monkeypatch):
         monkeypatch.setattr("headwater.engine.replay.BLOCK_CELLS", 7000)
         monkeypatch.setattr("headwater.engine.engine._SMALLEST_PART", 2)
         monkeypatch.setattr("headwater.store.spool.MEMORY", 30_000)
-        monkeypatch.setattr("headwater.formats.files.CHUNK_CELLS", 900)
+        monkeypatch.setattr("headwater.formats.piece.CHUNK_CELLS", 900)
 
     return shrink

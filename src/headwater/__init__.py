@@ -6,20 +6,36 @@ from typing import TYPE_CHECKING, Any
 from headwater.core.errors import HeadwaterError
 
 if TYPE_CHECKING:
+    from headwater.api.clean import clean
     from headwater.api.forecast import forecast
+    from headwater.api.inspect import inspect
     from headwater.api.live import run_live, verify
     from headwater.api.pipeline import Pipeline
     from headwater.api.query import query
     from headwater.api.read import read
     from headwater.api.run import check, run
 
-__all__ = ["HeadwaterError", "Pipeline", "check", "forecast", "query", "read", "run", "run_live", "verify"]
+__all__ = [
+    "HeadwaterError",
+    "Pipeline",
+    "check",
+    "clean",
+    "forecast",
+    "inspect",
+    "query",
+    "read",
+    "run",
+    "run_live",
+    "verify",
+]
 
 # Loaded on first use, so that `import headwater` and `headwater --help` stay quick.
 _MODULES = {
     "Pipeline": "pipeline",
     "check": "run",
+    "clean": "clean",
     "forecast": "forecast",
+    "inspect": "inspect",
     "query": "query",
     "read": "read",
     "run": "run",

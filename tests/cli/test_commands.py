@@ -1,11 +1,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from sample import DAY, START, assert_same, simulated
+from sample import DAY, START, assert_same, series, simulated
 
 import headwater as hw
 from headwater.cli import main
@@ -119,3 +120,67 @@ def test_one_glitch_does_not_drown_the_summary(capsys):
     out = capsys.readouterr().out
     assert "leave out 1 of the readings" in out
     assert float(out.split("Error")[1].split("%")[0]) < 20
+
+
+def messy_meter():
+    """A Viennese export of a counter, with a dropout, a reset, an empty cell and a row that comes twice."""
+    used = [1 + hour % 5 / 4 for hour in range(240)]
+    totals = [500 + sum(used[: hour + 1]) if hour < 150 else sum(used[150 : hour + 1]) for hour in range(240)]
+    cells = [f"{total:.2f}".replace(".", ",") for total in totals]
+    cells[40], cells[80] = "0", ""
+    lines = [f"{START + DAY / 24 * hour:%d.%m.%Y;%H:%M};{cell}\n" for hour, cell in enumerate(cells)]
+    Path("export.csv").write_text("Kunde;Müller\n\nDatum;Zeit;Zählerstand\n" + "".join([*lines, lines[5]]), "cp1252")
+    return sum(used[1:])
+
+
+def test_clean_repairs_an_export_and_its_flow_reads_it_the_same_way():
+    used = messy_meter()
+    assert headwater("clean export.csv --timezone Europe/Vienna --split 0.8") == 0
+    clean = pl.read_parquet("out/clean.parquet")
+    assert (clean.height, clean["Zählerstand"].null_count(), clean["Zählerstand"].is_sorted()) == (240, 0, True)
+    assert clean["Zählerstand"][-1] - clean["Zählerstand"][0] == pytest.approx(used)
+    changes = pl.read_parquet("out/changes.parquet")["change"].to_list()
+    assert changes == ["duplicate", "counter glitch", "filled", "filled", "counter reset"]
+    train, test = pl.read_parquet("out/train.parquet"), pl.read_parquet("out/test.parquet")
+    assert (train.height, pl.concat([train, test]).equals(clean)) == (192, True)
+    flow = Path("out/flow.yaml").read_text(encoding="utf-8")
+    for setting in (
+        "time: Datum + Zeit",
+        "time_format: day-first",
+        "decimal: ','",
+        "encoding: cp1252",
+        "kind: counter",
+    ):
+        assert setting in flow
+    Path("out/clean.parquet").unlink()
+    assert headwater("run out/flow.yaml") == 0
+    assert_frame_equal(pl.read_parquet("out/clean.parquet"), clean)
+
+
+def test_an_undeclared_counter_is_forecast_by_its_use(capsys):
+    messy_meter()
+    assert headwater("forecast export.csv") == 0
+    assert "taken for a running total" in capsys.readouterr().out
+    assert pl.read_parquet("out/forecasts.parquet")["forecast"].max() < 3
+
+
+def test_clean_with_every_option_and_a_forecast_of_its_output():
+    options = "--every 2h --range load=0..9 --fill kalman --max-missing 0.9 --scale minmax --format csv"
+    assert main([*f"clean meters.csv {options}".split(), "--convert", "load=kW to W"]) == 0
+    clean = pl.read_csv("out/clean.csv", try_parse_dates=True)
+    assert (clean.columns, clean["load"].max()) == (["key", "time", "load", "load_filled"], 1)
+    actuals = hw.forecast("out/clean.csv").drop_nulls("actual")
+    assert clean["load_filled"].any()
+    assert not actuals.join(clean, ["key", "time"])["load_filled"].any()
+
+
+def test_inspect_says_how_it_reads_and_what_is_wrong(capsys):
+    messy_meter()
+    assert headwater("inspect export.csv") == 0
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("day-first", "looks like a counter", "1 (to 2h)"))
+    values = [20 + i % 7 for i in range(200)]
+    values[30:50], values[100], values[120:125] = [21.5] * 20, 900, [None] * 5
+    found = hw.inspect(series(values)).findings.row(0, named=True)
+    expected = {"missing": 5, "step": DAY / 24, "gaps": 1, "stuck_runs": 1, "outliers": 1, "counter": False}
+    assert found.items() >= expected.items()

@@ -85,3 +85,18 @@ def test_after_a_backup_is_restored_new_results_still_reach_the_topic(kafka, liv
     (tmp_path / "backup").rename(state)
     send(4)
     assert "as after restoring a backup" in caplog.text
+
+
+def test_a_topic_that_was_made_anew_is_read_from_its_start(kafka, live):
+    topic = kafka.topic(partitions=1)
+    kafka.publish(topic, *readings(0, 10), key="a")
+    with live(flow_on(kafka, topic)) as run:
+        run.rows("rows", 10)
+    kafka.admin.delete_topics([topic])[topic].result()
+    eventually(lambda: topic not in kafka.admin.list_topics(timeout=10).topics)
+    kafka.topic(1, topic)
+    kafka.producer = type(kafka.producer)(kafka.settings)
+    kafka.publish(topic, *readings(10, 25), key="a")
+    run = live(flow_on(kafka, topic))
+    run.rows("rows", 25)
+    assert "made again" in run.table("notices")["text"].item()

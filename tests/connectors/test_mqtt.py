@@ -158,3 +158,9 @@ def test_odd_names_and_a_result_too_large_for_the_broker_block_nothing(mosquitto
     assert run.rows("rows", 3)["* (field)"].to_list() == [1, 1, 1]
     eventually(lambda: len(heard) == 2)
     assert "x" * 500 in (run.state / "sinks/out/too-large.jsonl").read_text()
+
+
+@pytest.mark.parametrize("topics", [["z/+", "z/#"], ["z/#", "z"], ["+/a", "b/{key}"]])
+def test_topics_that_overlap_are_refused(topics):
+    with pytest.raises(hw.HeadwaterError, match="count twice"):
+        hw.check({"sources": {"rows": {"type": "mqtt", "url": "mqtt://127.0.0.1", "topic": topics}}})

@@ -36,7 +36,8 @@ def test_a_message_becomes_a_row(source, topic, message, expected):
 
 
 @pytest.mark.parametrize(
-    "stamp", [TEN, "2024-01-01 11:00:00", "2024-01-01T12:00+02:00", 1704103200, 1704103200.0, 1704103200000]
+    "stamp",
+    [TEN, "2024-01-01 11:00:00", "2024-01-01T12:00+02:00", 1704103200, 1704103200.0, 1704103200000, "1704103200"],
 )
 def test_stamps_are_read_in_any_usual_form(stamp):
     bench = Bench(timezone="Europe/Berlin", now="10:05").send({"Time": stamp, "x": 1})
@@ -104,3 +105,19 @@ def test_a_field_is_read_the_same_beside_a_message_that_takes_it_for_its_key():
 @pytest.mark.parametrize("message", ["0" * 300_000 + "ff", [{f"c{i % 900}": 1} for i in range(9000)]], ids=range(2))
 def test_a_message_that_would_take_hours_or_gigabytes_is_rejected(message):
     assert Bench().send({"x": 1}).wait("10:01").send(message)["rejected"].height == 1
+
+
+def test_the_key_and_the_time_that_a_file_had_give_way_to_the_topic_and_the_arrival():
+    bench = Bench(topic="m/{key}", key="meter", time="stamp_utc", time_format="day-first")
+    bench.send({"value": 1, "stamp_utc": "01/01/2024 09:00"}, topic="m/a").send("2", topic="m/a", now="10:00")
+    assert bench["rows"].rows() == [("a", at("09:00"), 1), ("a", at("10:00"), 2)]
+
+
+def test_a_field_can_hold_the_rows():
+    message = {"device": "d", "sent": TEN, "data": {"samples": [{"ts": 1704099600 + i, "x": i} for i in range(2)]}}
+    assert Bench(rows="data.samples", topic="a").send(message)["rows"]["key", "x"].rows() == [("d", 0), ("d", 1)]
+
+
+def test_a_device_whose_clock_is_not_set_yet_is_rejected():
+    bench = Bench().send({"x": 1, "time": TEN}).send({"x": 2, "time": "1970-01-01T00:00:12"}, topic="b")
+    assert bench["rejected"]["reason"].to_list() == ["clock not set"]

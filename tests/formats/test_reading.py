@@ -1,3 +1,4 @@
+import gzip
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -43,6 +44,38 @@ def run(tmp_path):
         CLEAN.replace("Z", " UTC"),
         CLEAN.replace("T01:00:00Z", "T02:00:00.000+01:00"),
         CLEAN.replace("meter,timestamp", "Meter ID,Time"),
+        CLEAN.replace("meter,timestamp", "Zähler,Zeitpunkt").encode("cp1252"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        gzip.compress(CLEAN.encode()),
+        "sep=|\n" + CLEAN.replace(",", "|"),
+        CLEAN.replace(",", "   "),
+        CLEAN.replace(",", " ").replace("T0", " 0").replace("Z", ""),
+        "Export of 2024\n\nMade,2024-02-01 10:00\n,,\n" + CLEAN,
+        "Export,Site A,kWh\n" + CLEAN,
+        "# " + CLEAN,
+        CLEAN.replace("kwh\n", "kwh\n,UTC,[kWh]\n"),
+        CLEAN.replace("kwh\n", "kwh\ntext,yyyy-mm-dd hh:mm,kWh\n"),
+        CLEAN.replace("5\n", "5,\n"),
+        CLEAN.replace("m2,", '="m2",'),
+        CLEAN.replace(",20\n", ',"20"\n').replace("m1,", '"m1", '),
+        CLEAN.replace("5\n", "5 kWh\n").replace(",20\n", ",20 kWh\n"),
+        CLEAN.replace("\nm2", "\n\0\0\0m2"),
+        CLEAN.replace("2024-01-01T00:00:00Z", "1704067200").replace("2024-01-01T01:00:00Z", "1704070800"),
+        CLEAN.replace("2024-01-01T00:00:00Z", "1704067200000000000").replace(
+            "2024-01-01T01:00:00Z", "1704070800000000000"
+        ),
+        CLEAN.replace("2024-01-01T00:00:00Z", "45292").replace("2024-01-01T01:00:00Z", "45292.041667"),
+        CLEAN.replace("2024-01-01T", "20240101").replace(":00:00Z", ""),
+        CLEAN.replace("2024-01-01T", "01.01.2024 ").replace("Z", ""),
+        CLEAN.replace("2024-01-01T00:00:00Z", "1-Jan-24 12:00 AM").replace("2024-01-01T01:00:00Z", "1-Jan-24 1:00 AM"),
+        CLEAN.replace("2024-01-01T", "1 Jan 2024 ").replace("Z", " GMT"),
+        CLEAN.replace("timestamp", "date,time").replace("T0", ",0").replace("Z", ""),
+        CLEAN.replace("timestamp", "year,month,day,hour").replace("2024-01-01T", "2024,1,1,").replace(":00:00Z", ""),
+        CLEAN.replace("timestamp", "Time (UTC+2)").replace("T00", " 02").replace("T01", " 03").replace("Z", ""),
+        CLEAN.replace("timestamp", "from,to")
+        .replace(",2024-01-01T00", ",2023-12-31T23:00:00Z,2024-01-01T00")
+        .replace(",2024-01-01T01", ",2024-01-01T00:00:00Z,2024-01-01T01"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
@@ -56,19 +89,24 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
     [
         ("", "the file is empty"),
         ("time,kwh\n", "no readings"),
-        ("Export of 2024\n" + CLEAN, "expected a header"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
-        (CLEAN.replace("m2", "Küche").encode("latin-1"), "not UTF-8"),
-        (CLEAN.replace("2024-01-01T", "01/02/2024 "), "time_format"),
-        (CLEAN.replace("1.5", '"1,234"'), "decimals or thousands"),
-        (CLEAN.replace("2.25", "2,25"), "line 4 has more cells"),
-        (CLEAN.replace("kwh", "meter"), "more than once"),
+        (CLEAN.replace("2024-01-01T", "01/02/2024 "), "time_format: day-first"),
+        ("time,x\n13/01/2024,1\n01/14/2024,2\n", "mixed up"),
+        ('time,x\n2024-01-01,"1,234"\n', "decimals or thousands"),
+        ("time;x\n2024-01-01;987\n2024-01-02;1.012\n2024-01-03;995\n", "decimals or thousands"),
+        ("time;x\n2024-01-01;1.5\n2024-01-02;2,5\n", "has both"),
+        (CLEAN.replace("2.25", "2,25"), ":4: more cells"),
+        ("time,x,x\n2024-01-01,1,2\n", "more than once"),
+        ("time,x,time,x\n2024-01-01,1,2024-01-01,2\n", "2 tables side by side"),
+        (CLEAN + "\nmeter,timestamp,volts\nm1,2024-01-02,230\n", ":6: another table starts"),
         ("time,kwh\n" + "".join(f"2024-01-0{1 + i // 2},{i}\n" for i in range(8)), "stamps repeat"),
-        (CLEAN.partition("\n")[2], "expected a header"),
-        ("time;x\n2024-01-01;987\n2024-01-02;1.012\n2024-01-03;995\n", "may mark thousands"),
-        ("date,time,x\n2024-01-01,10:00,1\n", "Join date and time"),
-        ("Export,Site A,kWh\n" + CLEAN, "second header"),
-        ("from,to,kwh\n2024-01-01,2024-01-02,1\n", "could each be the time"),
+        ("time,x\n" + "".join(f"2023-10-29 0{h}:00,{i}\n" for i, h in enumerate("012234")), "comes twice"),
+        ("time,x\n" + "".join(f"2024-03-10 0{h}:00,1\n" for h in "01345"), "America/New_York"),
+        ("time,x\n10:00,1\n11:00,2\n", "without dates"),
+        ("a,b\n1,2\n", "none of the columns"),
+        ("sent,seen,kwh\n2024-01-01 10:00,2024-01-02 10:07,1\n", "could each be the time"),
+        (CLEAN.replace("m2", '"m2'), "quotes do not pair up"),
+        (bytes(range(256)) * 20, "not text"),
+        (gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
         (CLEAN.replace("2024", "2124"), "in the future"),
     ],
 )
@@ -134,7 +172,8 @@ def test_stamps_at_the_start_move_to_the_end(run):
     assert days["time"].to_list() == [at("23:00", "2024-03-30"), at("22:00", "2024-03-31")]
 
 
-def test_other_stamps_need_their_format(run):
+def test_a_format_can_be_given(run):
+    assert run("time,x\n02/01/2024,1\n", time_format="month-first")["s"]["time"][0] == at("00:00", "2024-02-01")
     assert run("time,x\n02/01/2024 10:00,1\n", time_format="%d/%m/%Y %H:%M")["s"]["time"][0] == at(
         "10:00", "2024-01-02"
     )
@@ -175,16 +214,16 @@ def test_devices_that_would_overwrite_each_other_are_refused(run):
     files = [series([level] * 200).drop("key").write_csv() for level in (1, 2)]
     with pytest.raises(hw.HeadwaterError, match="different devices"):
         run(*files)
-    assert run(*files, key=[])["s"]["x"].unique().to_list() == [2]
+    assert run(*files, ties="last")["s"]["x"].unique().to_list() == [2]
+    assert run(*files, key="{file}")["s"]["key", "x"].unique().sort("key").rows() == [("0", 1), ("1", 2)]
 
 
-def test_thousands_marks_that_come_late_are_refused_too(run, monkeypatch):
+def test_decimal_commas_that_come_late_are_refused(run, monkeypatch):
     monkeypatch.setattr("headwater.engine.intake.SAMPLE_ROWS", 200)
-    text = series([5] * 300).write_csv() + series([7] * 20, key="b").write_csv(include_header=False).replace(
-        "7.0", '"1,234.5"'
-    )
-    with pytest.raises(hw.HeadwaterError, match="no thousands mark"):
+    text = "time;x\n" + "".join(f"{START + i * HOUR};{'5' if i < 300 else '1,234'}\n" for i in range(320))
+    with pytest.raises(hw.HeadwaterError, match="`decimal`"):
         run(text)
+    assert run(text, decimal=",")["s"]["x"][-1] == 1.234
 
 
 def test_a_second_column_of_stamps_is_the_issue_only_if_it_comes_first():
@@ -201,3 +240,90 @@ def test_a_frame_that_was_read_fits_a_source_that_names_the_files_columns():
 def test_months_that_are_stamped_at_their_start_end_at_the_next(run):
     out = run("time,x\n2024-01-01,1\n2024-02-01,1\n2024-03-01,1\n", stamp="start")["s"]
     assert out["time"].dt.strftime("%m-%d").to_list() == ["02-01", "03-01", "04-01"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.234,5", "7"], [1234.5, 7]),
+        (["1,234.5", "1,234", "7"], [1234.5, 1234, 7]),
+        (["1.234.567", "1.234"], [1234567, 1234]),
+        (["0,125", "1,234"], [0.125, 1.234]),
+        (["1'234.5", "−2"], [1234.5, -2]),
+        (["21,5 °C", "-3 °C", "NAN", "?"], [21.5, -3, None, None]),
+        (["on", "OFF", "unavailable"], [True, False, None]),
+    ],
+)
+def test_numbers_in_any_style(cells, expected, run):
+    results = run("time;x\n" + "".join(f"2024-01-0{day};{cell}\n" for day, cell in enumerate(cells, 1)))
+    assert (results["s"]["x"].to_list(), results["rejected"].height) == (expected, 0)
+
+
+def test_a_day_above_twelve_settles_the_order_wherever_it_comes(run, monkeypatch):
+    monkeypatch.setattr("headwater.engine.intake.SAMPLE_ROWS", 200)
+    rows = series(range(24 * 14)).drop("key")
+    for pattern in ("%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%y-%m-%d %H:%M"):
+        assert run(rows.write_csv(datetime_format=pattern))["s"]["time"].equals(rows["time"])
+
+
+def test_a_file_in_the_other_order_is_not_read_like_the_first(run):
+    with pytest.raises(hw.HeadwaterError, match="is month-first, but"):
+        run("time,x\n13/01/2024,1\n", "time,x\n02/01/2024,1\n02/13/2024,1\n")
+
+
+def test_a_sentinel_is_rejected_unless_its_device_reaches_such_values(run):
+    rows = pl.concat([series([20, -999, 21]), series([-800, -999, 300], key="export")])
+    results = run(rows.write_csv())
+    assert results["rejected"]["key", "reason"].rows() == [("a", "likely sentinel")]
+    assert run(rows.write_csv(), sentinels="keep")["s"].height == 6
+
+
+def test_readings_that_come_faster_than_the_stamps_show_all_count(run, small_batches):
+    small_batches()
+    text = "time,x\n" + "".join(f"2024-01-01 10:{i // 300:02}:{i // 5 % 60:02},{i}\n" for i in range(3000))
+    assert run(text, text)["s"]["x"].to_list() == list(range(3000))
+
+
+def test_the_columns_that_tell_rows_apart_make_the_key(run):
+    rows = [f"2024-01-0{day},m1,{register},kWh,{day}\n" for day in range(1, 5) for register in ("import", "export")]
+    assert set(run("time,meter,register,unit,x\n" + "".join(rows))["s"]["key"]) == {"m1/import", "m1/export"}
+
+
+def test_a_table_with_a_column_for_each_hour_is_unrolled(run):
+    header = "meter,date," + ",".join(f"{hour % 24:02}:00" for hour in range(1, 25)) + ",Total\n"
+    out = run(header + "m1,2024-01-01," + ",".join(map(str, range(25))) + "\n")["s"]
+    assert out.rows() == [("m1", START + (i + 1) * HOUR, i) for i in range(24)]
+
+
+def test_a_range_in_one_cell_is_stamped_at_its_end(run):
+    for text in ("period,x\n13.01.2024 10:00 - 13.01.2024 10:15,1\n", "date,time,x\n2024-01-13,10:00-10:15,1\n"):
+        assert run(text)["s"].rows() == [("all", at("10:15", "2024-01-13"), 1)]
+
+
+def test_stamps_that_end_their_interval_by_the_old_clock_lose_nothing(run):
+    for day, clocks in (("2023-10-29", "0200 0230 0300 0230 0300 0330"), ("2024-03-31", "0130 0200 0330")):
+        out = run("time,x\n" + "".join(f"{day} {clock},1\n" for clock in clocks.split()), timezone="Europe/Berlin")["s"]
+        assert out["time"].diff().to_list()[1:] == [HOUR / 2] * clocks.count(" ")
+
+
+def test_a_logger_table_with_units_and_one_without_a_header(run):
+    toa5 = '"TOA5","hut","CR1000"\n"TIMESTAMP","RECORD","AirT"\n"TS","RN","Deg C"\n"","","Avg"\n'
+    out = run(toa5 + '"2024-01-01 00:00:00",7,1.5\n"2024-01-01 01:00:00",8,"NAN"\n')["s"]
+    assert out.to_dicts() == series([1.5, None], key="all", name="AirT").to_dicts()
+    assert run("20240101 0100  3 4\n")["s"].to_dicts() == [
+        {"key": "all", "time": at("01:00"), "column 3": 3, "column 4": 4}
+    ]
+    assert (
+        run("5\n6\n", names="x", first_time="2024-01-01", interval="1h")["s"].rows() == series([5, 6], key="all").rows()
+    )
+
+
+def test_one_of_two_tables_can_be_chosen(run):
+    assert run("time,x,time,x\n2024-01-01,1,2024-01-02,2\n2024-01-03,3,,\n", table=2)["s"]["x"].to_list() == [2]
+    stacked = CLEAN + "\nmeter,timestamp,volts\nm1,2024-01-02,230\n"
+    assert (run(stacked, lines="1-5")["s"].rows(), run(stacked, lines="6-")["s"]["volts"].to_list()) == (ROWS, [230])
+
+
+def test_files_whose_headers_name_other_zones_are_read_together(run):
+    out = run("Time GMT+01:00,x\n2024-01-01 01:00,1\n", "Time GMT+02:00,x\n2024-01-01 03:00,2\n")["s"]
+    assert out.rows() == series([1, 2], key="all").rows()

@@ -29,6 +29,12 @@ MORE = {
     "combine, mean": "s: {type: combine, input: meters, how: mean}",
     "combine, per message": "s: {type: combine, input: meters, per: message, max_age: 3h}",
     "combine, then more": "c: {type: combine, input: meters, how: max}\ns: {type: resample, input: c, every: 6h}",
+    "fill, seasonal": "s: {type: fill, input: meters, how: seasonal, max_gap: 12h}",
+    "fill, kalman": "s: {type: fill, input: meters, how: kalman}",
+    "fill, then more": "r: {type: resample, input: meters, every: 1h}\nf: {type: fill, input: r}\n"
+    "s: {type: resample, input: f, every: 5h}",
+    "outliers, many": "s: {type: outliers, input: meters, window: 7, threshold: 2, beyond: 0, wait: 90m, action: clip}",
+    "outliers, kmeans": "s: {type: outliers, input: meters, how: kmeans, window: 60, clusters: 2}",
     "forecast, often": "r: {type: resample, input: meters, every: 2h}\n"
     "s: {type: forecast, input: r, horizon: 12h, every: 4h}",
 }
@@ -99,7 +105,7 @@ class Driver:
 def test_the_example_gives_rows(flow):
     results = hw.run(flow, tables())
     assert results[last(flow)].drop_nulls().height > 10
-    assert results["rejected"].is_empty()
+    assert not results["rejected"]["column"].has_nulls()
 
 
 def test_batches_threads_and_row_order_do_not_matter(flow, small_batches, tmp_path):

@@ -75,3 +75,20 @@ def test_ten_thousand_devices_fit_in_15_mb(open_report, tmp_path):
     page.fill("#search", "meter-9999")
     page.click("#devices tbody button")
     assert np.isfinite(page.evaluate("document.getElementById('curve').data[2].y.filter((y) => y !== null)")).sum() > 10
+
+
+@pytest.mark.browser
+def test_the_cleaning_page_draws_before_and_after_and_lists_every_change(open_report, tmp_path):
+    values = [20.0 + i % 3 for i in range(3000)]
+    values[50], values[900] = None, 5000
+    with pytest.warns(UserWarning, match="1 outlier"):
+        hw.clean(series(values, key=NASTY, name=NASTY), out=tmp_path)
+    page = open_report()
+    assert [row.split("\t")[2:] for row in page.locator("#changes tbody tr").all_inner_texts()] == [
+        [NASTY, "filled", "–", "20.5"],
+        [NASTY, "outlier", "5,000", "–"],
+        [NASTY, "filled", "–", "21.5"],
+    ]
+    page.locator("#changes button").last.click()
+    highest = page.evaluate("document.getElementById('curves').data.map((trace) => Math.max(...trace.y))")
+    assert highest == [5000, 5000, 22, 21.5]

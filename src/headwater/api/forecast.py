@@ -1,27 +1,39 @@
 """Forecasts for a fleet in one call."""
 
 import os
-from dataclasses import fields, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from headwater.api.read import warn_of_rejected
-from headwater.api.run import run_options, write_outputs
-from headwater.api.shortcut import ForecastRequest, Shortcut
-from headwater.core.errors import HeadwaterError, quoted, suggest
-from headwater.engine.backtest import Options, backtest
-from headwater.engine.ledger import stored_layouts
+from headwater.api.read import warn_of_results
+from headwater.api.run import forecast_report, run_options, write_outputs
+from headwater.api.shortcut import Found, Request, Shortcut, given
+from headwater.core.errors import HeadwaterError, SettingError, quoted
+from headwater.engine.backtest import Options
+from headwater.engine.intake import given_pieces
 from headwater.engine.results import Results
-from headwater.flow.document import dump_document
-from headwater.flow.flow import Flow
+from headwater.formats.settings import ReadingSettings
+from headwater.formats.values import as_key
 from headwater.operators.learn.schedule import MOST_STEPS
 from headwater.report.scores import Scores
 from headwater.report.summary import counted
-from headwater.store.folder import StateFolder
-from headwater.store.staging import check_writable
+
+
+@dataclass
+class ForecastRequest(Request):
+    target: str | None = None
+    horizon: str | None = None
+    every: str | None = None
+    at: str | None = None
+    for_: str | None = None
+    total: bool = False
+    step: str | None = None
+    with_: Any = ()
+    with_delay: str | None = None
+    ahead: Any = ()
 
 
 def forecast(
@@ -47,13 +59,9 @@ def forecast(
     Returns:
         The columns key, issued, time, forecast, mean, lower, upper and actual, sorted by the first three.
     """
-    known = [field.name for field in fields(ForecastRequest)]
-    options = {f"{name}_" if name in ("with", "for") else name: value for name, value in options.items()}
-    for name in options.keys() - known:
-        raise HeadwaterError(f'there is no option "{name}". {suggest(name, known)}')
     run = run_options(state=state, relearn=relearn, threads=threads)
-    results, name, _ = run_forecast(readings, ForecastRequest(**options), None if out is None else Path(out), run)
-    warn_of_rejected(results, "With `out`, they are written there" if out is None else f"They are listed in {out}")
+    results, name, _ = run_forecast(readings, ForecastRequest.of(options), None if out is None else Path(out), run)
+    warn_of_results(results, out)
     return results[name].sort("key", maintain_order=True)
 
 
@@ -61,18 +69,100 @@ def run_forecast(
     readings: Any, request: ForecastRequest, out: Path | None, options: Options, credit: str = ""
 ) -> tuple[Results, str, Scores | None]:
     """The results, the name of the forecasts among them and, if a report was written, its figures."""
-    for name in ("flow.yaml", "report.html") if out else ():
-        check_writable(Path(out or "", name))
-    stored = stored_layouts(StateFolder(options.state).about()) if options.state else {}
-    shortcut = Shortcut(readings, request, out, stored)
-    results = backtest(Flow.of(shortcut.flow), replace(options, inputs=shortcut.inputs))
-    results.notes[:0] = shortcut.notes
-    _check_every_device(results, shortcut.result)
+    shortcut, sides = Shortcut(readings, request, out, options), []
+    _choose_target(shortcut, request)
+    for role, tables, settings in (
+        ("covariates", request.with_, given(delay=request.with_delay)),
+        ("ahead", request.ahead, {"known_ahead": True}),
+    ):
+        for number, table in enumerate(tables if isinstance(tables, list | tuple) else [tables], 1):
+            sides.append(_add_side(shortcut, role if number == 1 else f"{role}-{number}", table, settings))
+    if request.step:
+        shortcut.add_step("resampled", "resample", every=request.step, columns=request.target and [request.target])
+    schedule = {"horizon": request.horizon, "every": request.every, "at": request.at, "for": request.for_}
+    shortcut.add_step("forecasts", "forecast", target=request.target, **schedule, **{"with": sides})
+    if request.total:
+        shortcut.add_step("with-total", "total")
+    results = shortcut.run(forecasts=shortcut.last)
+    _check_every_device(results, shortcut.last)
     if out is None:
-        return results, shortcut.result, None
-    flow = dump_document(shortcut.written(results.ledger.plan, out))
-    scores = write_outputs(results, options, out / "report.html", {out / "flow.yaml": flow}, credit)
-    return results, shortcut.result, scores
+        return results, shortcut.last, None
+    scores, write_report = forecast_report(results, credit)
+    write_outputs(results, options, {out / "report.html": write_report, **shortcut.flow_file(results)})
+    return results, shortcut.last, scores
+
+
+def _choose_target(shortcut: Shortcut, request: ForecastRequest) -> None:
+    """A table of several numbers and no key has a column for each device, unless one is the target."""
+    found = shortcut.readings
+    layout, numbers = found.layout, [name for name, type_ in found.layout.types.items() if type_ != "text"]
+    if not numbers:
+        raise HeadwaterError(f"{found.where}: {quoted(layout.types)} holds text, so there are no numbers to forecast")
+    if layout.issued:
+        raise HeadwaterError(
+            f'{found.where}: "{layout.issued}" makes it a table of forecasts. If it is not, name that in `ignore`'
+        )
+    found.settings.update(
+        given(ignore=[*found.reading.ignore, *(name for name in layout.types if name not in numbers)])
+    )
+    numbers = [request.target] if request.target in numbers else layout.schema(found.reading).measures
+    target, own = request.target or numbers[0], [request.target or numbers[0]]
+    if layout.wide or (len(numbers) > 1 and not (layout.key or request.target or "layout" in request.reading)):
+        target, own = request.target or found.reading.value, numbers
+        if not layout.wide:
+            shortcut.notes.append(
+                f"Each column was taken as a device: {quoted(numbers, 3)}. Name a target to forecast one."
+            )
+        if len(set(request.kind.values())) > 1 or (request.kind and set(request.kind) < set(numbers)):
+            raise HeadwaterError("the columns of a wide table share one kind, given as value=KIND. Or name a target")
+        request.kind = dict.fromkeys([target] * bool(request.kind), next(iter(request.kind.values()), ""))
+        found.settings.update(layout="wide", **given(value=request.target))
+    shortcut.declare_kinds({target: own}, ", and its use is forecast")
+
+
+def _add_side(shortcut: Shortcut, name: str, table: Any, settings: dict[str, Any]) -> Any:
+    """Its entry in `with`. A table keyed by a column that the table of devices has too is reached through that."""
+    reading, devices = shortcut.request.reading, shortcut.request.devices
+    settings = settings | given(missing=reading.get("missing"))
+    try:
+        found = _read_like_the_readings(shortcut, name, table, settings)
+    except SettingError as error:
+        advice = "That setting belongs in a flow file; or give the columns the names key, time and issued"
+        raise HeadwaterError(f"{error}. {advice}".replace("`", '"')) from None
+    layout = found.layout
+    key, ignore = layout.key, [*layout.ignore, *(name for name, type_ in layout.types.items() if type_ == "text")]
+    if name not in shortcut.stored and key and key != ["key"] and _has_one_key(found):
+        key, ignore = [], [*ignore, *key]  # one station's weather, with its name in a column, is meant for all
+    found.settings.update(given(key=key, ignore=ignore))
+    if (
+        devices
+        and len(key) == 1
+        and key != ["key"]
+        and key[0] in given_pieces(devices, ReadingSettings(lines="1-"))[0].head(1)
+    ):
+        return {"input": name, "via": key[0]}
+    return name
+
+
+def _read_like_the_readings(shortcut: Shortcut, name: str, table: Any, settings: dict[str, Any]) -> Found:
+    """Where it leaves a doubt that an option has settled for them."""
+    try:
+        return shortcut.add_source(name, table, settings)
+    except SettingError as error:
+        if (
+            error.setting in settings
+            or error.setting not in {"time_format", "decimal"} & shortcut.request.reading.keys()
+        ):
+            raise
+        return _read_like_the_readings(
+            shortcut, name, table, settings | {error.setting: shortcut.request.reading[error.setting]}
+        )
+
+
+def _has_one_key(found: Found) -> bool:
+    firsts = {name: as_key(found.pieces[0].head(1)[name]).first() for name in found.layout.key}
+    chunks = (chunk for piece in found.pieces for chunk in piece.chunks())
+    return all((as_key(chunk[name]) == first).all() for chunk in chunks for name, first in firsts.items())
 
 
 def _check_every_device(results: Results, step: str) -> None:

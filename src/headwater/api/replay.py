@@ -79,8 +79,8 @@ def _messages(rows: pl.DataFrame) -> list[Message]:
 
 def _rows(files: list[str], settings: Mapping[str, Any]) -> tuple[pl.DataFrame, int]:
     """In the order in which they became known, duplicates and all; and the number of unreadable ones."""
-    flow, pieces = Flow.of({"sources": {"rows": {"type": "input", **settings}}}), given_pieces(files)
-    reading = flow.sources["rows"].settings
+    flow = Flow.of({"sources": {"rows": {"type": "input", **settings}}})
+    pieces = given_pieces(files, reading := flow.sources["rows"].settings)
     if not (reading.arrived or "delay" in settings) and "arrived" in pieces[0].head(1):
         reading = reading.model_copy(update={"arrived": "arrived"})
     reader = RowReader("rows", reading, sample_layout(pieces, reading), flow.context())

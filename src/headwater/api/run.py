@@ -1,7 +1,7 @@
 """Running a flow on files and frames."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from headwater.engine.results import Results
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
 from headwater.formats.layout import declared_layout
-from headwater.report.page import write_report
+from headwater.report.forecasts import write_report
 from headwater.report.scores import SCORED, Scores, score
 from headwater.store.staging import check_writable, staged
 
@@ -50,7 +50,9 @@ def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Res
         if not any(step.type == "forecast" for step in flow.steps.values()):
             raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
     results = backtest(flow, options)
-    return results, write_outputs(results, options, report)
+    scores, write_report = forecast_report(results) if report else (None, "")
+    write_outputs(results, options, {report: write_report} if report else {})
+    return results, scores
 
 
 def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
@@ -62,10 +64,8 @@ def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
     return options
 
 
-def write_outputs(
-    results: Results, options: Options, report: Path | None, texts: Mapping[Path, str] = {}, credit: str = ""
-) -> Scores | None:
-    """Write the sinks, the report and some more files: all of them, or none."""
+def write_outputs(results: Results, options: Options, files: Mapping[Path, str | Callable[[Path], None]]) -> None:
+    """Write the sinks and some more files, each a text or what writes it: all of them, or none."""
     options.progress("Writing the results", None)
     plan = results.ledger.plan
     with staged() as stage:
@@ -75,16 +75,17 @@ def write_outputs(
                 continue
             with plan.flow.blame("sink", name):
                 sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
-        for path, text in texts.items():
-            stage(path).write_text(text, encoding="utf-8")
-        if report is None:
-            return None
-        scorable = [name for name in results.streams if results.schema(name).columns.keys() >= SCORED]
-        if not scorable or not results.count(scorable[-1]):
-            raise HeadwaterError("there are no forecasts to report on. A sink must read the forecast step")
-        scores = score(results, scorable[-1])
-        write_report(stage(report), results, scores, credit)
-        return scores
+        for path, content in files.items():
+            content(stage(path)) if callable(content) else stage(path).write_text(content, encoding="utf-8")
+
+
+def forecast_report(results: Results, credit: str = "") -> tuple[Scores, Callable[[Path], None]]:
+    """The figures of the last forecasts, and what writes their page."""
+    scorable = [name for name in results.streams if results.schema(name).columns.keys() >= SCORED]
+    if not scorable or not results.count(scorable[-1]):
+        raise HeadwaterError("there are no forecasts to report on. A sink must read the forecast step")
+    scores = score(results, scorable[-1])
+    return scores, lambda path: write_report(path, results, scores, credit)
 
 
 def is_rehearsed(plan: Plan, sink: str) -> bool:

@@ -5,11 +5,12 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 _CLEAR_LINE = "\r\x1b[K"
+_WIDEST = 40
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -21,6 +22,16 @@ def printable(text: str) -> str:
 def show(lines: Iterable[tuple[str, str]]) -> None:
     for label, text in lines:
         print(f"{label:<14}{printable(text)}")
+
+
+def show_table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> None:
+    lines = [
+        [text if len(text := printable(cell)) <= _WIDEST else f"{text[:20]}…{text[21 - _WIDEST :]}" for cell in row]
+        for row in (header, *rows)
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 @contextmanager

@@ -1,16 +1,18 @@
-import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import Field
 
-from headwater.connectors.protocol import Piece, Source
+from headwater.connectors.protocol import Source
 from headwater.core.settings import Several
-from headwater.formats.files import TableFile
+from headwater.formats.files import tables_of
+from headwater.formats.piece import Piece
+from headwater.formats.reshaping import reshaped
 from headwater.formats.settings import ReadingSettings
 
 
 class FileSource(Source):
-    """Reads Parquet and CSV files, in any row order and of any size. See [reading files](files.md).
+    """Reads CSV, Excel, JSON, Parquet and more, in any row order. See [reading files](files.md).
 
     ```yaml
     meters: {type: file, path: meters/*.csv, time: timestamp, key: meter, columns: {kwh: {kind: counter}}}
@@ -22,13 +24,8 @@ class FileSource(Source):
         """Files or patterns. A pattern's files are read in order of their names."""
 
     def pieces(self) -> list[Piece]:
-        return [file_piece(path) for path in self.context.files(self.settings.path)]
+        return file_pieces(self.context.files(self.settings.path), self.settings)
 
 
-def file_piece(path: Path) -> Piece:
-    def digest() -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    table = TableFile(path)
-    return Piece(str(path), table.head, table.chunks, 2 if table.is_text else 1, path, digest)
+def file_pieces(paths: Iterable[Path], reading: ReadingSettings, whole_lines: bool = False) -> list[Piece]:
+    return [reshaped(piece, reading) for path in paths for piece in tables_of(path, reading, whole_lines)]

@@ -1,8 +1,9 @@
 from typing import Any
 
-from headwater.connectors.protocol import Piece, Source
-from headwater.formats.files import CHUNK_CELLS
+from headwater.connectors.protocol import Source
 from headwater.formats.frames import as_frame
+from headwater.formats.piece import Piece, piece_of
+from headwater.formats.reshaping import reshaped
 from headwater.formats.settings import ReadingSettings
 
 
@@ -20,6 +21,5 @@ class InputSource(Source):
         return []
 
 
-def frame_piece(table: Any) -> Piece:
-    frame = as_frame(table)
-    return Piece(None, frame.head, lambda: frame.iter_slices(max(100, 4 * CHUNK_CELLS // max(frame.width, 1))))
+def frame_piece(table: Any, reading: ReadingSettings) -> Piece:
+    return reshaped(piece_of(as_frame(table)), reading)

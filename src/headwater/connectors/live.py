@@ -11,8 +11,8 @@ import msgspec
 import polars as pl
 from pydantic import ByteSize, Field
 
-from headwater.connectors.file_source import file_piece
-from headwater.connectors.protocol import Piece, Sink, SinkSettings, Source
+from headwater.connectors.file_source import file_pieces
+from headwater.connectors.protocol import Sink, SinkSettings, Source
 from headwater.connectors.store_source import stored_piece
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
@@ -20,6 +20,7 @@ from headwater.core.schema import Schema
 from headwater.core.settings import Settings, Several
 from headwater.formats.encoding import Message, as_messages, columns_of_frame
 from headwater.formats.messages import Labels, Messages
+from headwater.formats.piece import Piece
 from headwater.formats.settings import ReadingSettings
 
 _ROWS_AT_ONCE = 5000
@@ -134,7 +135,7 @@ class LiveSource(Source):
         history = self.settings.history
         if isinstance(history, StoredHistory):
             return [stored_piece(self.context.path(history.store), history.table)]
-        return [file_piece(path) for path in self.context.files(history)]
+        return file_pieces(self.context.files(history), self.settings)
 
     @abstractmethod
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:

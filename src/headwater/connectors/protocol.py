@@ -1,8 +1,7 @@
 """What a source and a sink must offer. A subclass's docstring is its entry in the reference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -11,22 +10,8 @@ import polars as pl
 from headwater.core.context import Context
 from headwater.core.schema import Schema
 from headwater.core.settings import Settings
+from headwater.formats.piece import Piece
 from headwater.formats.settings import ReadingSettings
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One table of a source, such as a file."""
-
-    name: str | None
-    head: Callable[[int], pl.DataFrame]
-    chunks: Callable[[], Iterable[pl.DataFrame]]
-    first_line: int = 1
-    path: Path | None = None
-    version: Callable[[], str | None] = lambda: None
-    """Changes with the content. A run that goes on from a state skips the versions that it has read."""
-    stored: bool = False
-    """Whether headwater has read its rows before, so that they have the columns key and time, and end stamps."""
 
 
 class Source(ABC):

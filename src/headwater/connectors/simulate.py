@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from headwater.connectors.protocol import Piece, Source
+from headwater.connectors.protocol import Source
 from headwater.core.batch import Floats, Ints
 from headwater.core.settings import PositiveLength
 from headwater.core.times import DAY, EPOCH, HOUR, length_of
 from headwater.formats.frames import UTC_TIME
+from headwater.formats.piece import Piece
 from headwater.formats.settings import ReadingSettings
 
 _CHUNK_ROWS = 500_000

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import polars as pl
 
-from headwater.connectors.protocol import Piece, Source
+from headwater.connectors.protocol import Source
 from headwater.core.errors import SettingError, suggest
-from headwater.formats.files import CHUNK_CELLS
+from headwater.formats.piece import Piece, chunk_rows
 from headwater.formats.settings import ReadingSettings
 from headwater.store.catalog import scan_table, table_names
 from headwater.store.folder import StateFolder
@@ -39,7 +39,7 @@ def lazy_piece(name: str, rows: pl.LazyFrame) -> Piece:
     return Piece(
         name,
         lambda count: rows.head(count).collect(),
-        lambda: rows.collect_batches(chunk_size=CHUNK_CELLS // len(rows.collect_schema())),
+        lambda: rows.collect_batches(chunk_size=chunk_rows(len(rows.collect_schema()))),
         version=lambda: f"{name}: {rows.select(pl.len(), pl.max('time')).collect().row(0)}",
         stored=True,
     )

@@ -23,6 +23,7 @@ class Context:
     folder: Path = field(default_factory=Path)
     """What the flow's paths are relative to."""
     timezone: str = "UTC"
+    zone_is_given: bool = False
     holidays: str | None = None
     closed: list[str] = field(default_factory=list)
     devices: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

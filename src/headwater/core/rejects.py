@@ -7,13 +7,22 @@ from headwater.core.batch import Batch, Floats, Ints, grouped, joined
 from headwater.core.kernel import part
 from headwater.core.schema import Column, Schema
 
-USED, DUPLICATE, REPLACED, LATE, GLITCH, TOO_FINE = range(6)
+USED, DUPLICATE, REPLACED, LATE, GLITCH, TOO_FINE, OUTLIER, OUT_OF_RANGE, SPARSE = range(9)
+FILLED, CLIPPED, MARKED, RESET = range(9, 13)
+"""Changes that lose nothing."""
 REASONS = {
     DUPLICATE: "duplicate",
     REPLACED: "duplicate with other values",
     LATE: "late",
     GLITCH: "counter glitch",
     TOO_FINE: "step too short for the horizon",
+    OUTLIER: "outlier",
+    OUT_OF_RANGE: "out of range",
+    SPARSE: "sparse column",
+    FILLED: "filled",
+    CLIPPED: "clipped",
+    MARKED: "marked as an outlier",
+    RESET: "counter reset",
 }
 
 WHOLE_ROW = -1

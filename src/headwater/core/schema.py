@@ -22,6 +22,8 @@ class Column:
     """How values leave headwater. Inside, all are floats, and a text is its code in `Texts`."""
     hidden: bool = False
     """For other steps and the report only. No sink writes it."""
+    optional: bool = False
+    """Whether a run on files leaves it out if it is empty."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ class Schema:
     def numeric(self) -> list[str]:
         return [name for name in self.visible if self.columns[name].type not in ("text", "time")]
 
+    @property
+    def measures(self) -> list[str]:
+        """The numeric columns without true and false, if there are such."""
+        return [name for name in self.numeric if self.columns[name].type != "boolean"] or self.numeric
+
     def index(self, name: str, setting: str) -> int:
         """A column's place in `values`. If there is none, the error blames `setting`."""
         if name not in self.columns:
@@ -106,8 +113,9 @@ class Schema:
         return replace(self, columns=extended)
 
     def filled(self, name: str) -> int:
-        """The place of the column's `filled_mark`, or -1 if none of its values is made up."""
-        return self.names.index(filled_mark(name)) if filled_mark(name) in self.columns else -1
+        """The place of the column that says which of its values are made up, or -1."""
+        marks = [mark for mark in (filled_mark(name), f"{name}_filled") if mark in self.columns]
+        return self.names.index(marks[0]) if marks else -1
 
     def of_step(self, step: str) -> "Schema":
         """The schema as other steps see it."""

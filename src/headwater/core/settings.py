@@ -57,6 +57,8 @@ def _check_positive(text: str) -> str:
 
 
 def check_zone(name: str) -> str:
+    if fixed := re.fullmatch(r"(?:UTC|GMT)? ?([+-])0?(\d\d?)(?::?00|\.0)?", name):
+        name = f"Etc/GMT{'-' if fixed[1] == '+' else '+'}{fixed[2]}"  # those names count westwards
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

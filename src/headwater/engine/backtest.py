@@ -4,7 +4,7 @@ import logging
 import math
 import shutil
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,7 @@ from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.rejects import REASONS, REPLACED
 from headwater.core.times import ALWAYS
 from headwater.engine.engine import Engine
-from headwater.engine.intake import find_pieces, reading_of, sample_layout
+from headwater.engine.intake import check_overwriting, find_pieces, reading_of, sample_layout
 from headwater.engine.ledger import Ledger, stored_layouts, stored_parts
 from headwater.engine.replay import Replay
 from headwater.engine.results import Results
@@ -33,6 +33,8 @@ class Options:
     state: Path | None = None
     relearn: bool = False
     threads: int | None = None
+    also: Sequence[str] = ()
+    """More streams to keep."""
     every_step: bool = False
     """Keep the results of every step, not only of the last ones and of those that sinks read."""
     progress: Callable[[str, float | None], None] = lambda stage, share: None
@@ -119,11 +121,11 @@ class _Backtest:
         flow, steps = self.plan.flow, self.plan.steps
         if self.options.every_step and not self.folder:
             names = [name for name in flow.sources if name not in self.options.inputs or not steps] + list(flow.steps)
-            names += [stream for stream in self.plan.schemas if stream.endswith(".scores")]
+            names += [stream for stream in self.plan.schemas if stream.endswith((".scores", ".changes"))]
         else:
             read = {stream for step in steps for stream in step.reads + step.looks_up}
             names = [name for name in (*flow.sources, *flow.steps) if name not in read]
-        names += [sink.settings.input for sink in flow.sinks.values()]
+        names += [*self.options.also] + [sink.settings.input for sink in flow.sinks.values()]
         return [name for name in dict.fromkeys(names) if name != "rejected"]
 
     def _take_in(self, name: str) -> None:
@@ -148,17 +150,9 @@ class _Backtest:
             )
 
     def _check_inferred_keys(self) -> None:
-        """Devices that were taken for one overwrite each other's readings."""
         if not self.ledger.results["rejected"]:
             return
         clashes = self.ledger.results["rejected"].scan().filter(reason=REASONS[REPLACED]).group_by("source").len()
         for name, count in clashes.collect().rows():
-            reader, total = self.plan.readers[name], self.ledger.histories[name].count
-            guessed = reader.reading.key is None and reader.layout.key != ["key"] and not reader.layout.wide
-            if guessed and count > max(100, 0.4 * total):
-                message = (
-                    f"{count:,} of {total:,} rows have the key and time of another row, but other values. If they are "
-                    "of different devices, name the column that tells them apart as `key`, or add one. If later rows "
-                    f"are meant to replace earlier ones, say so by giving `key: {', '.join(reader.layout.key) or '[]'}`"
-                )
-                raise self.plan.flow.located(HeadwaterError(message), "source", name)
+            with self.plan.flow.blame("source", name):
+                check_overwriting(self.plan.readers[name], count, self.ledger.histories[name].count)

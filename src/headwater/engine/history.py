@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from headwater.connectors.protocol import Piece
 from headwater.engine.intake import checked_rows
 from headwater.engine.overlap import compare_with_stored
+from headwater.formats.piece import Piece
 from headwater.formats.rows import RowReader
 from headwater.store.spool import Spool
 
@@ -38,7 +38,9 @@ class History:
         """Read a table, unless this version of it has been read. `passed` is how far the saved state has got."""
         if version and version in self.versions.values():
             return
-        name = str(piece.path.resolve()) if piece.path else "generated"
+        name = (
+            str(piece.path.resolve()) + (piece.name or "").removeprefix(str(piece.path)) if piece.path else "generated"
+        )
         for rows, rejected in checked_rows(self.reader, piece):
             if name in self.versions and self.unusable:  # the same file has grown, and its old faults are on record
                 fault = ["key", "reason", "column", "detail"]

@@ -6,20 +6,22 @@ from typing import Any
 
 import polars as pl
 
-from headwater.connectors.file_source import file_piece
+from headwater.connectors.file_source import file_pieces
 from headwater.connectors.input_source import frame_piece
-from headwater.connectors.protocol import Piece
 from headwater.core.context import Context
-from headwater.core.errors import HeadwaterError, SettingError, suggest
+from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
 from headwater.core.keys import KEYLESS
 from headwater.core.times import wall_clock
 from headwater.flow.flow import Flow
-from headwater.formats.layout import SAMPLE_ROWS, TableLayout, infer_layout
+from headwater.formats.layout import SAMPLE_ROWS, TableLayout, infer_roles, with_values
+from headwater.formats.misreadings import Tally
+from headwater.formats.piece import Piece
 from headwater.formats.rows import RowReader
-from headwater.formats.settings import ReadingSettings
+from headwater.formats.settings import JOIN, ReadingSettings
+from headwater.formats.time_columns import candidates
 
+_FIRST_LOOK = 1000  # rows
 _MOST_SAMPLED = 200  # tables of one source
-_FEW = 10  # rows
 
 
 def find_pieces(
@@ -33,7 +35,7 @@ def find_pieces(
         if only not in (None, name):
             continue
         if name in inputs:
-            pieces[name] = given_pieces(inputs[name])
+            pieces[name] = given_pieces(inputs[name], source.settings)
         else:
             with flow.blame("source", name):
                 pieces[name] = source.code(source.settings, context).pieces()
@@ -47,12 +49,12 @@ def given_paths(given: Any) -> list[str] | None:
     )
 
 
-def given_pieces(given: Any) -> list[Piece]:
+def given_pieces(given: Any, reading: ReadingSettings) -> list[Piece]:
     paths = given_paths(given)
     if paths is not None:
-        return [file_piece(path) for path in Context().files(paths)]
+        return file_pieces(Context().files(paths), reading)
     several = isinstance(given, list | tuple) and given and not isinstance(given[0], Mapping)
-    return [frame_piece(table) for table in (given if several else [given])]
+    return [frame_piece(table, reading) for table in (given if several else [given])]
 
 
 def reading_of(piece: Piece, reading: ReadingSettings, live: bool = False) -> ReadingSettings:
@@ -60,7 +62,8 @@ def reading_of(piece: Piece, reading: ReadingSettings, live: bool = False) -> Re
     if not (live or piece.stored):
         return reading
     head = piece.head(1000)
-    update: dict[str, Any] = {role: None for role in ("time", "issued") if getattr(reading, role) not in head.columns}
+    named = {role: (getattr(reading, role) or "").split(JOIN) for role in ("time", "issued")}
+    update: dict[str, Any] = {role: None for role, columns in named.items() if not set(columns) <= set(head.columns)}
     unused = ["arrived"] if "arrived" in head and not reading.arrived else []
     if not set(reading.key or ()) <= set(head.columns):
         update["key"] = None
@@ -68,7 +71,13 @@ def reading_of(piece: Piece, reading: ReadingSettings, live: bool = False) -> Re
         update["arrived"] = "arrived" if "arrived" in head else None
     if piece.stored:
         keyless = head["key"].unique().to_list() == [KEYLESS]
-        update |= {"stamp": "end", "layout": "long", "key": [] if keyless else ["key"]}
+        update |= {
+            "stamp": "end",
+            "sentinels": "keep",
+            "ties": "last",
+            "layout": "long",
+            "key": [] if keyless else ["key"],
+        }
         unused += ["key"] * keyless
     return reading.model_copy(update=update | {"ignore": [*reading.ignore, *unused]})
 
@@ -76,50 +85,46 @@ def reading_of(piece: Piece, reading: ReadingSettings, live: bool = False) -> Re
 def sample_layout(pieces: list[Piece], reading: ReadingSettings, partial: bool = False) -> TableLayout:
     sampled = pieces if len(pieces) <= _MOST_SAMPLED else [*pieces[: _MOST_SAMPLED - 1], pieces[-1]]
     heads = [piece.head(max(200, SAMPLE_ROWS // len(sampled))) for piece in sampled]
+    # The first table alone says which column is what. Others may repeat its rows, and add columns of values.
+    piece, first = next(
+        ((p, head) for p, head in zip(sampled, heads, strict=True) if head.height), (pieces[0], heads[0])
+    )
+    if not first.height and piece.name:
+        raise HeadwaterError(f"there are no readings in {quoted(piece.name for piece in pieces)}")
+    roles = reading if reading.key is not None or piece.key is None else reading.model_copy(update={"key": piece.key})
     try:
-        # The first table alone says which column is what. Others may repeat its rows, and add columns of values.
-        first = next((head for head in heads if head.height), heads[0])
-        layout = infer_layout(first, reading.model_copy(update={"columns": {}}) if len(heads) > 1 else reading, partial)
-        if len(heads) == 1:
-            return layout
-        roles = {"time": layout.time, "key": layout.key, "issued": layout.issued, "interval": layout.interval}
-        stamps = [name for name in (layout.time, layout.issued, reading.arrived) if name]
-        others = [head.drop(stamps, strict=False) for head in heads if head is not first and layout.time in head]
-        return infer_layout(
-            pl.concat([first, *others], how="diagonal_relaxed"), reading.model_copy(update=roles), partial
-        )
+        layout = infer_roles(first, roles, lambda: (chunk for piece in pieces for chunk in piece.chunks()))
+        others = [head for head in heads if head is not first and head.columns != first.columns]
+        stamps = {name for head in others for found in candidates(head, head.columns) for name in found.columns}
+        values = [
+            head.drop([*stamps, *layout.timing.columns, *filter(None, [layout.issued, reading.arrived])], strict=False)
+            for head in heads
+        ]
+        return with_values(layout, pl.concat(values, how="diagonal_relaxed"), reading, partial or piece.may_widen)
     except SettingError as error:
-        raise SettingError(error.setting, f"{pieces[0].name}: {error}" if pieces[0].name else str(error)) from None
+        raise SettingError(error.setting, f"{piece.name}: {error}" if piece.name else str(error)) from None
 
 
 def checked_rows(reader: RowReader, piece: Piece) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """A table's usable and rejected rows. If most are unusable, that is a misunderstanding, and it is refused."""
-    used = unusable = with_commas = 0
-    example = None
-    for rows, rejected in reader.read(piece.chunks(), wall_clock(), piece.name, piece.first_line):
+    head, tally = piece.head(_FIRST_LOOK), Tally(piece.name, reader.source)
+    try:
+        reader = reader.adapted(head)
+    except SettingError as error:
+        raise HeadwaterError(f"{piece.name or reader.source}: {error}") from None
+    chunks = piece.typed_chunks(reader.plain_numbers(head.columns)) if piece.typed_chunks else piece.chunks()
+    for rows, rejected in reader.read(chunks, wall_clock(), piece.name, piece.first_line):
         yield rows, rejected
-        used += rows.height
-        if rejected.height:
-            whole = rejected.filter(pl.col("column").is_null(), pl.col("reason") != "out of range")
-            unusable, example = unusable + whole.height, example or (whole.height and whole.row(0, named=True))
-            commas = rejected.filter(pl.col("detail").str.contains(r"=[+-]?\d[\d.]*,\d"), reason="unreadable value")
-            if (with_commas := with_commas + commas.height) > _FEW:
-                raise _misread(
-                    reader, piece, commas.row(0, named=True), "Save numbers with a decimal point and no thousands mark"
-                )
-    if example and unusable > used and (unusable > _FEW or not used):
-        cure = _CURES.get(example["reason"], "Check the file")
-        raise _misread(reader, piece, example, f"{unusable:,} of {used + unusable:,} rows are unusable. {cure}")
+        tally.add(rows.height, rejected)
+    tally.check()
 
 
-def _misread(reader: RowReader, piece: Piece, row: dict[str, Any], advice: str) -> HeadwaterError:
-    place = f"{piece.name}:{row['line']}" if piece.name else f'row {row["line"]} of "{reader.source}"'
-    return HeadwaterError(f"{place}: {row['reason']} ({row['detail']}). {advice}")
-
-
-_CURES = {
-    "unreadable time": "Give the stamps' pattern as `time_format`",
-    "unreadable value": "If such cells stand for no reading, list them in `missing`",
-    "in the future": "A table of forecasts needs an `issued` column, and a plan `known_ahead: true`",
-    "no key": "Check that `key` names the right column",
-}
+def check_overwriting(reader: RowReader, replaced: int, total: int) -> None:
+    """Devices that were taken for one overwrite each other's readings."""
+    guessed = reader.reading.key is None and reader.layout.key != ["key"] and not reader.layout.wide
+    if guessed and not reader.reading.ties and replaced > max(10, 0.3 * total):
+        raise HeadwaterError(
+            f"{replaced:,} of {total:,} rows have the key and time of another row, but other values. If they are of "
+            "different devices, name the column that tells them apart as `key`, or give `key: {file}` for a device in "
+            "each file. If later rows are meant to replace earlier ones, give `ties: last`"
+        )

@@ -50,7 +50,11 @@ class Results(Mapping[str, pl.DataFrame]):
         schema = self.schema(name)
         context = self.ledger.plan.context
         nothing = to_frame(empty_batch(schema.width), schema, context.texts, context.keys.names)
-        return without_hidden(self.ledger.results[self.streams[name]].scan(nothing), schema)
+        rows = without_hidden(self.ledger.results[self.streams[name]].scan(nothing), schema)
+        if optional := [name for name in schema.visible if schema.columns[name].optional]:
+            counts = rows.select(pl.selectors.by_name(optional).count()).collect().row(0, named=True)
+            rows = rows.drop(pl.selectors.by_name([name for name, count in counts.items() if not count]))
+        return rows
 
     def count(self, name: str) -> int:
         return self.scan(name).select(pl.len()).collect().item()

@@ -6,7 +6,9 @@ from pathlib import Path
 from headwater.core.days import check_region
 from headwater.core.errors import SettingError, quoted
 from headwater.core.settings import check_zone
-from headwater.formats.files import TableFile
+from headwater.formats.files import tables_of
+from headwater.formats.piece import FAULT, LINE
+from headwater.formats.settings import FileSettings
 from headwater.formats.values import as_key
 
 _CHECKS = {"timezone": check_zone, "holidays": check_region}
@@ -14,7 +16,10 @@ _CHECKS = {"timezone": check_zone, "holidays": check_region}
 
 def read_devices(path: Path) -> dict[str, dict[str, str]]:
     devices: dict[str, dict[str, str]] = {}
-    for chunk in TableFile(path).chunks():
+    for chunk in (chunk for piece in tables_of(path, FileSettings(lines="1-")) for chunk in piece.chunks()):
+        if FAULT in chunk:
+            raise SettingError("devices", f"{path} has a row with the fault: {chunk[FAULT].drop_nulls()[0]}")
+        chunk = chunk.drop(LINE, strict=False)
         names = [name.lower() if name.lower() in ("key", *_CHECKS) else name for name in chunk.columns]
         if "key" not in names:
             raise SettingError("devices", f'{path} needs a column "key" that names the device. It has {quoted(names)}')

@@ -122,7 +122,8 @@ class Flow:
     def context(self, state: Path | None = None) -> Context:
         """A new one for each engine, since it holds the engine's keys."""
         own = self.settings.model_dump(include={"timezone", "holidays", "closed", "retention"})
-        return Context(self.folder, devices=self.devices, state=state, **own)
+        given = "timezone" in self.settings.model_fields_set or any("timezone" in d for d in self.devices.values())
+        return Context(self.folder, zone_is_given=given, devices=self.devices, state=state, **own)
 
     def located(self, error: HeadwaterError, role: Role | None = None, name: str = "") -> HeadwaterError:
         """The error with the file, the line and the component that it is about."""

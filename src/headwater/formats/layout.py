@@ -1,28 +1,24 @@
 """Which column of a table is what. All that the settings leave open is decided here, from a sample, or refused."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
 from headwater.core.errors import SettingError, quoted, suggest
 from headwater.core.schema import RESERVED, Column, Schema, ValueType
 from headwater.core.times import DAY, describe_length, length_of
-from headwater.formats.settings import ColumnSettings, ReadingSettings
+from headwater.formats import names
+from headwater.formats.key_columns import Clashes, find_key
+from headwater.formats.piece import FAULT, LINE
+from headwater.formats.sentinels import unlikely_in
+from headwater.formats.settings import FILE, JOIN, ColumnSettings, ReadingSettings
 from headwater.formats.stamps import parse_stamps
-from headwater.formats.values import as_key, infer_type
+from headwater.formats.time_columns import Everything, Timing, find_timing
+from headwater.formats.values import as_key, as_numbers, infer_styles, infer_type
 
 SAMPLE_ROWS = 20_000
-
-_TIME_NAME = re.compile(r"time|date|stamp|^ts$|valid", re.IGNORECASE)
-_ISSUE_NAME = re.compile(r"issue|^run|init|reference|created|published|model|origin|analysis", re.IGNORECASE)
-_STATUS_NAME = re.compile(r"status|state|quality|flag|mode|note|comment|remark|condition|summary|label", re.IGNORECASE)
-_THINGS = "device|meter|sensor|station|site|building|household|asset|machine|customer|entity|node|unit|farm|plant"
-_METER_NUMBERS = "mpan|mprn|ean|pod|cups|nmi|serial|account"
-_KEY_NAME = re.compile(
-    rf"^(id|({_THINGS}|{_METER_NUMBERS})([ _-]?(id|no|nr|number|name|key))?)$|[ _-]id$", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -31,13 +27,27 @@ class TableLayout:
     key: list[str]
     issued: str | None
     interval: str | None
+    """If stamps start their intervals."""
     types: dict[str, ValueType]
     """The columns of values. A wide table has one."""
-    decimal_comma: bool = False
     wide: bool = False
     ignore: list[str] = field(default_factory=list)
     live_stamps: bool = False
     """Whether rows come live, stamped by their senders, and so perhaps a little out of order."""
+    time_parts: list[str] = field(default_factory=list)
+    time_format: str | None = None
+    zone: str | None = None
+    """If the header names one."""
+    styles: dict[str, list[str]] = field(default_factory=dict)
+    """By column, how its numbers are written."""
+    unlikely: dict[str, list[float]] = field(default_factory=dict)
+    """By column, the sentinels that it is far from."""
+    ties: bool = False
+    """Whether a device's rows of one stamp are different readings."""
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.time.split(JOIN) if self.time_parts else [self.time], self.time_parts, self.time_format)
 
     def lateness(self, reading: ReadingSettings) -> int:
         return length_of(reading.lateness or ("10s" if self.live_stamps and not reading.arrived else "0s"))
@@ -62,200 +72,141 @@ class TableLayout:
 
     def roles(self, reading: ReadingSettings) -> set[str]:
         """The columns that hold no values."""
-        return {
-            name for name in (self.time, self.issued, reading.arrived, *self.key, *self.ignore, *reading.ignore) if name
-        }
+        stamps = (*self.timing.columns, self.issued, reading.arrived)
+        return {name for name in (*stamps, *self.key, *self.ignore, *reading.ignore, LINE, FAULT) if name}
+
+    def settings(self) -> dict[str, Any]:
+        """What was inferred, as a source's settings."""
+        marks = {mark for mark, _ in self.styles.values()} - {""}
+        found = {"time": self.time, "time_format": self.time_format, "issued": self.issued, "ignore": self.ignore}
+        found |= {"stamp": self.interval and "start", "interval": self.interval, "ties": self.ties and "keep"}  # type: ignore[dict-item]
+        found["decimal"] = marks.pop() if len(marks) == 1 else None
+        return {name: value for name, value in found.items() if value} | ({} if self.wide else {"key": self.key})
 
 
 def declared_layout(reading: ReadingSettings, keyed: bool = False) -> TableLayout:
     """The layout of a source that has given no rows yet, as far as its settings say. `keyed` is if they do not."""
     key = ["key"] * keyed if reading.key is None else reading.key
     types = {name: column.type or "number" for name, column in reading.columns.items()}
-    return TableLayout(reading.time or "time", key, reading.issued, reading.interval, types)
+    interval = reading.interval if reading.stamp == "start" else None
+    styles = {name: [reading.decimal, ""] for name in types if reading.decimal}
+    time = reading.time or "time"
+    return TableLayout(time, key, reading.issued, interval, types, time_format=reading.time_format, styles=styles)
 
 
 def infer_layout(sample: pl.DataFrame, reading: ReadingSettings, partial: bool = False) -> TableLayout:
     """A `partial` sample, such as a first message, may lack columns that the settings declare."""
+    return with_values(infer_roles(sample, reading, list), sample, reading, partial)
+
+
+def infer_roles(sample: pl.DataFrame, reading: ReadingSettings, everything: Everything) -> TableLayout:
+    """The layout without its columns of values."""
     reading = _for_rows_already_read(reading, sample.columns)
-    ignore = [*reading.ignore, *(column.name for column in sample.iter_columns() if _is_row_number(column))]
+    sample = sample.filter(pl.col(FAULT).is_null()) if FAULT in sample else sample
+    ignore = [*reading.ignore, *(cells.name for cells in sample if _is_row_number(cells, reading))]
     named: dict[str, Sequence[str | None]] = {
-        "time": [reading.time],
         "issued": [reading.issued],
         "arrived": [reading.arrived],
         "key": reading.key or [],
     }
-    for setting, names in named.items():
-        for name in filter(None, names):
+    for setting, columns in named.items():
+        for name in filter(None, columns):
             _require(name, sample.columns, setting)
-    taken = {*ignore, *(name for names in named.values() for name in names)}
-    rest = {column.name: column for column in sample.iter_columns() if column.name not in taken}
-    time, issued = _time_columns(sample, rest, reading)
-    stamps = [parse_stamps(sample[name], reading.time_format).micros.alias(name) for name in (time, issued) if name]
-    _check_stamps(sample[time], stamps[0])
-    if sample.height > 1 and stamps[0][0] is None:
-        _refuse_second_header(sample.row(0))
-    rest = {name: column for name, column in rest.items() if name not in (time, issued)}
-    found = {name: infer_type(column, reading.missing) for name, column in rest.items() if name != "key"}
-    types = {name: type_ for name, (type_, _) in found.items()}
-    key = (
-        []
-        if reading.layout == "wide"
-        else reading.key
-        if reading.key is not None
-        else _key(rest, types, stamps, reading)
-    )
-    types = {name: type_ for name, type_ in types.items() if name not in key}
-    if reading.layout == "wide":
+    taken = {*ignore, LINE, FAULT, *(name for columns in named.values() for name in columns)}
+    timing = find_timing(sample, [name for name in sample.columns if name not in taken], reading, everything)
+    times = parse_stamps(timing.cells(sample), timing.format).micros
+    sample, stamps = sample.filter(times.is_not_null()), [times.drop_nulls()]
+    stamps += [parse_stamps(sample[timing.issued], timing.format).micros] if timing.issued else []
+    taken |= {*timing.columns, *timing.unused, timing.issued}
+    key, ties = reading.key or [], reading.ties == "keep"
+    if reading.layout == "long":
+        rest = {cells.name: cells for cells in sample if cells.name not in taken}
+        clashes = Clashes(stamps, rest | {name: sample[name] for name in key})
+        if reading.key is None:
+            types = {name: infer_type(cells, reading.missing) for name, cells in rest.items()}
+            key = find_key(rest, types, reading.columns, stamps[0], clashes, everything)
+        if clashes.height > 4 and clashes.share(*key) > 0.3 and not (reading.ties or timing.issued or reading.arrived):
+            ties = clashes.are_ties(key, [name for name in rest if name not in key])
+            if not ties and reading.key is None and key != ["key"]:
+                raise SettingError(
+                    "key",
+                    f"its stamps repeat with different values. Give those of {quoted(rest)} that name the device as "
+                    "`key`. Or set `ties: keep` if all are one device's readings, or `ties: last` if later rows "
+                    "replace earlier ones",
+                )
+    interval = None
+    if reading.stamp == "start" or timing.interval:
+        groups = [as_key(sample[name]).alias(name) for name in key] + stamps[1:]
+        interval = reading.interval or timing.interval or _interval(stamps[0], groups)
+    time = {"time_parts": timing.parts, "time_format": timing.format, "zone": timing.zone, "ties": ties}
+    wide = reading.layout == "wide"
+    return TableLayout(timing.name, key, timing.issued, interval, {}, wide, [*ignore, *timing.unused], **time)  # type: ignore[arg-type]
+
+
+def with_values(layout: TableLayout, sample: pl.DataFrame, reading: ReadingSettings, partial: bool) -> TableLayout:
+    roles = layout.roles(reading)
+    sample = sample.filter(pl.col(FAULT).is_null()) if FAULT in sample else sample
+    columns = {cells.name: cells for cells in sample if cells.name not in roles}
+    types = {name: infer_type(cells, reading.missing) for name, cells in columns.items()}
+    if layout.wide:
         if text := [name for name, type_ in types.items() if type_ == "text"]:
             raise SettingError(
                 "layout", f"a wide table holds numbers, but {quoted(text)} holds text. Name it in `ignore`"
             )
-        types = {reading.value: "number"}
+        types, cells = {reading.value: "number"}, melted(list(columns.values()))
+        columns = {reading.value: cells.gather_every(1 + len(cells) // (10 * SAMPLE_ROWS))}
     for name, column in reading.columns.items():
         _require(name, [*types, *(reading.columns if partial else ())], f"columns.{name}")
         types[name] = column.type or types.get(name, "number")
-    for name in {*types, *(rest.keys() - key if reading.layout == "long" else ())} & set(RESERVED):
+    for name in types.keys() & set(RESERVED):
         raise SettingError(
             name, f'a column is called "{name}" but is not used as that. Rename it, or name it in `ignore`'
         )
     if not types:
         raise SettingError("columns", f"there is no column of values beside {quoted(sample.columns)}")
-    interval = reading.interval
-    if reading.stamp == "start" and not interval:
-        interval = _interval(stamps[0], [as_key(sample[name]).alias(name) for name in key] + stamps[1:])
-    commas = any(comma for _, comma in found.values())
-    return TableLayout(time, key, issued, interval, types, commas, reading.layout == "wide", ignore)
+    numbers = {name: cells for name, cells in columns.items() if types[name] in ("number", "integer")}
+    styles = infer_styles(numbers, reading.missing, reading.decimal)
+    unlikely = {
+        name: unlikely_in(as_numbers(cells, reading.missing, styles.get(name, ("", "")))[0].drop_nulls())
+        for name, cells in numbers.items()
+    }
+    return replace(layout, types=types, styles=styles, unlikely=unlikely)
+
+
+def melted(columns: list[pl.Series]) -> pl.Series:
+    """A wide table's columns, one after the other."""
+    common = pl.Float64 if all(cells.dtype.is_numeric() for cells in columns) else pl.String
+    return pl.concat([cells.cast(common) for cells in columns] or [pl.Series(dtype=common)])
 
 
 def _for_rows_already_read(reading: ReadingSettings, columns: list[str]) -> ReadingSettings:
     """`hw.read` and headwater's own files call the roles key, time and issued, whatever the source's files do."""
     given: dict[str, Sequence[str | None]] = {
         "key": reading.key or [],
-        "time": [reading.time],
+        "time": [reading.time] if reading.time in columns or not reading.time else reading.time.split(JOIN),
         "issued": [reading.issued],
     }
-    renamed = [role for role, names in given.items() if role in columns and any(n and n not in columns for n in names)]
+    renamed = [role for role, named in given.items() if role in columns and any(n and n not in columns for n in named)]
     return reading.model_copy(update={role: [role] if role == "key" else role for role in renamed})
 
 
-def _is_row_number(column: pl.Series) -> bool:
-    """What pandas writes in front of a table."""
-    return column.name in ("column 1", "Unnamed: 0") and not column.cast(pl.Int64, strict=False).has_nulls()
+def _is_row_number(cells: pl.Series, reading: ReadingSettings) -> bool:
+    """What pandas and loggers write in front of a table."""
+    if not names.ROW_NUMBER.fullmatch(cells.name) or cells.name in (
+        *reading.columns,
+        *(reading.key or ()),
+        reading.time,
+    ):
+        return False
+    numbers = cells.cast(pl.String).str.strip_chars().cast(pl.Int64, strict=False).drop_nulls()
+    counts = len(numbers) > 0.9 * len(cells) and numbers.n_unique() > len(numbers) // 2
+    return counts and (numbers < 10**7).all()
 
 
 def _require(name: str, columns: list[str], setting: str) -> None:
     if name not in columns:
-        raise SettingError(setting, f'there is no column "{name}". {suggest(name, columns)}')
-
-
-def _holds_stamps(column: pl.Series, time_format: str | None) -> bool:
-    if column.dtype in (pl.Datetime, pl.Date):
-        return True
-    cells = column.drop_nulls().head(50)
-    if column.dtype != pl.String or not cells.str.contains(r"\d[-/.: ]\w+[-/.: ]\d").any():
-        return False
-    return 2 * parse_stamps(cells, time_format).micros.count() > len(cells)
-
-
-def _time_columns(
-    sample: pl.DataFrame, columns: dict[str, pl.Series], reading: ReadingSettings
-) -> tuple[str, str | None]:
-    exact = {name.lower(): name for name in columns} | {name: name for name in columns}
-    time, issued = reading.time or exact.get("time"), reading.issued or exact.get("issued")
-    others = [
-        name for name, c in columns.items() if name not in (time, issued) and _holds_stamps(c, reading.time_format)
-    ]
-    if time is None:
-        candidates = others or [name for name in columns if _TIME_NAME.search(name)]
-        likely = [name for name in candidates if _TIME_NAME.search(name) and not _ISSUE_NAME.search(name)]
-        candidates = likely or [name for name in candidates if not _ISSUE_NAME.search(name)] or candidates
-        if not candidates:
-            raise SettingError("time", f"none of the columns {quoted(columns)} holds time stamps. Name it as `time`")
-        if len(candidates) > 1:
-            raise SettingError("time", f"{quoted(candidates)} could each be the time. Name one as `time`")
-        time = candidates[0]
-
-    def made_before(name: str) -> bool:
-        """A forecast is made before its time, and often for many times at once."""
-        times, made = (parse_stamps(sample[column], reading.time_format).micros for column in (time, name))
-        earlier = 2 * (made < times).sum() > len(times)
-        return earlier and bool(
-            _ISSUE_NAME.search(name)
-            or ((made != times // DAY * DAY).any() and 2 * made.n_unique() <= times.n_unique() < 0.7 * len(times))
-        )
-
-    runs = [name for name in others if name != time and made_before(name)]
-    return time, issued or (runs[0] if len(runs) == 1 else None)
-
-
-def _refuse_second_header(cells: tuple[object, ...]) -> None:
-    """Either line could hold the columns' names, and in a wide table those are the devices'."""
-    words = [cell.strip() for cell in cells if isinstance(cell, str) and cell.strip()]
-    if (
-        len(words) > 1
-        and not any(re.match(r"[+-]?\d", word) for word in words)
-        and all(isinstance(cell, str | None) for cell in cells)
-    ):
-        raise SettingError(
-            "time", f"its first row ({quoted(words, 4)}) looks like a second header. Keep one line of names"
-        )
-
-
-def _check_stamps(cells: pl.Series, micros: pl.Series) -> None:
-    if 2 * micros.count() < cells.count():
-        example = cells.filter(micros.is_null()).drop_nulls()[0]
-        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", str(example).strip()):
-            raise SettingError(
-                "time", f'column "{cells.name}" has times of day without dates. Join date and time into one column'
-            )
-        raise SettingError(
-            "time_format",
-            f'column "{cells.name}" has stamps like "{example}", which are not ISO 8601 (2024-01-31 13:00) and do not '
-            'match `time_format`. Give it a pattern such as "%d/%m/%Y %H:%M", or epoch-s or epoch-ms',
-        )
-
-
-def _key(
-    columns: dict[str, pl.Series], types: dict[str, ValueType], stamps: list[pl.Series], reading: ReadingSettings
-) -> list[str]:
-    if exact := [name for name in columns if name.lower() == "key"]:
-        return ["key"] if "key" in exact else exact[:1]
-    rows = max(1, len(stamps[0]))
-
-    def repeats(*names: str) -> bool:
-        table = pl.DataFrame([*stamps, *(columns[name] for name in names)]).filter(stamps[0].is_not_null())
-        return table.height > 4 and table.n_unique() < 0.7 * table.height
-
-    def could_be_key(name: str) -> bool:
-        cells = as_key(columns[name])
-        long_and_few = (cells.str.len_chars() >= 8).all() and cells.n_unique() < rows / 4  # like serial numbers
-        numbered = cells.str.contains(r"^\d+$").all() and (_KEY_NAME.search(name) or long_and_few)
-        names_things = bool(numbered) or (
-            types[name] == "text" and not _holds_stamps(columns[name], reading.time_format)
-        )
-        return (
-            name not in reading.columns and names_things and (rows < 5 or cells.n_unique() < rows) and cells.count() > 0
-        )
-
-    candidates = [name for name in columns if could_be_key(name)]
-    if repeats():
-        fitting = [name for name in candidates if not repeats(name)]
-    else:  # one device, or the first of a table that is sorted by device; or devices whose stamps differ
-        fitting = [name for name in candidates if _KEY_NAME.search(name) or columns[name].n_unique() == 1]
-        if not fitting and (
-            doubtful := [name for name in candidates if types[name] == "text" and not _STATUS_NAME.search(name)]
-        ):
-            raise SettingError("key", f"{quoted(doubtful)} may name the device. Give it as `key`, or set `key: []`")
-    likely = [name for name in fitting if _KEY_NAME.search(name) and name.lower() != "unit"] or fitting
-    if len(likely) > 1:
-        raise SettingError("key", f"{quoted(likely)} could each name the device. Give one or more as `key`")
-    if not likely and repeats() and not repeats(*columns):
-        raise SettingError(
-            "key",
-            f"its stamps repeat with different values. Give those of {quoted(columns)} that name the device as `key`, "
-            "or set `key: []` to let later rows replace earlier ones",
-        )
-    return likely
+        advice = "A frame has no file name." if name == FILE else suggest(name, [n for n in columns if n.isprintable()])
+        raise SettingError(setting, f'there is no column "{name}". {advice}')
 
 
 def _interval(stamps: pl.Series, groups: list[pl.Series]) -> str:

@@ -4,7 +4,6 @@ A payload is a JSON object, a list of such, or a bare value. Nested fields are n
 Which field is the key or the time is decided for each message, by the fields' names alone.
 """
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,10 +13,12 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from headwater.core.times import LATEST, to_datetime
+from headwater.core.times import to_datetime
 from headwater.formats.frames import UTC_TIME
-from headwater.formats.nested import as_series, flat
+from headwater.formats.nested import as_series, flat, parse_json
+from headwater.formats.records import records
 from headwater.formats.settings import ReadingSettings
+from headwater.formats.spellings import ORDERS, epoch_micros
 
 ROW_ID = "row_id"
 
@@ -102,7 +103,8 @@ class Decoder:
         key, key_origin = self._keys(fields, messages, rows, topics)
         time, time_origin = self._stamps(fields, self.reading.time, "time")
         stamped = bool(time_origin)
-        if not (self.reading.time or self.reading.time_format) and (time is None or None in time):
+        # If `time` names a field, an object without it has a fault. A bare value cannot have one.
+        if (time is None or None in time) and not (self.reading.time and _has_objects(messages, rows)):
             time = time or [None] * len(rows)
             faults |= {rows[i]: "retained without a time" for i in _retained(messages, rows) if time[i] is None}
             # Messages that arrive together still need an order, and times of their own.
@@ -132,7 +134,9 @@ class Decoder:
             values = list(map(_decode, payloads))
         except (ValueError, RecursionError):
             values = list(map(_lenient, payloads))
-        if set(map(type, values)) == {dict} and not messages.sizes and not any(t.column for t in topics.values()):
+        if set(map(type, values)) == {dict} and not (
+            messages.sizes or self.reading.rows or any(t.column for t in topics.values())
+        ):
             return values, places, {}
         documents, rows, faults = [], [], {}
         for place, value in zip(places, values, strict=True):
@@ -140,6 +144,7 @@ class Decoder:
             if isinstance(value, int | float) or (isinstance(value, str) and (column or self._words_count)):
                 value = {column or self._bare: value} if column or self._bare else None
             several = value if isinstance(value, list) else [value]
+            several = (records(value, self.reading.rows, self.reading.value) or []) if self.reading.rows else several
             if place in messages.sizes:
                 faults[place] = "message too large"
             elif not several or not all(type(one) is dict for one in several):
@@ -154,21 +159,18 @@ class Decoder:
         self, fields: dict[str, list[Any]], messages: Messages, rows: list[int] | range, topics: dict[str, Labels]
     ) -> tuple[list[Any], str]:
         """Take the key's fields out. Each row gets the first that it has of the candidates."""
-        named = self.reading.key
+        named, candidates = self.reading.key, dict[str, list[Any] | None]()
         if named and (all(name in fields for name in named) or "key" not in fields):
             parts = [fields.pop(name, [None] * len(rows)) for name in named]
-            joined = (
-                parts[0]
-                if len(parts) == 1
-                else [None if None in p else "/".join(map(str, p)) for p in zip(*parts, strict=True)]
-            )
-            return _first([joined, fields.pop("key", None)], len(rows)), " and ".join(f'"{name}"' for name in named)
+            whole = (None if None in p else "/".join(map(str, p)) for p in zip(*parts, strict=True))
+            cells = parts[0] if len(parts) == 1 else list(whole)
+            candidates[" and ".join(f'"{name}"' for name in named)] = cells if cells.count(None) < len(cells) else None
 
         def from_topics(role: str) -> list[Any] | None:
             found = any(getattr(labels, role) for labels in topics.values())
             return [getattr(topics[messages.topics[place]], role) for place in rows] if found else None
 
-        candidates: dict[str, list[Any] | None] = {"the topic": from_topics("key")}
+        candidates["the topic"] = from_topics("key")
 
         def try_field(name: str) -> None:
             """In rows that have their key already it stays a value, as it would if they had come alone."""
@@ -187,22 +189,21 @@ class Decoder:
                 "the message's key": own if any(own) else None,
                 "the topic ": from_topics("likely_key"),
             }
-        for name in sorted(filter(_OTHER_KEY.fullmatch, fields)) if named != [] else ():
+        for name in sorted(filter(_OTHER_KEY.fullmatch, fields)) if named is None else ():
             try_field(name)
         origin = next((name.strip() for name, cells in candidates.items() if cells), "")
         return _first(list(candidates.values()), len(rows)), origin
 
     def _stamps(self, fields: dict[str, list[Any]], named: str | None, role: str) -> tuple[list[Any] | None, str]:
         """Take a stamp's fields out. headwater's own messages call them by their roles, whatever the setting."""
-        if named or role != "time":
-            names = [name for name in dict.fromkeys([named, role]) if name in fields]
-        else:
+        names = [name for name in dict.fromkeys([named, role]) if name and name in fields]
+        if role == "time" and not (named and names):
             names = [name for name in fields if _TIME.fullmatch(name.rpartition(".")[2])]
             names.sort(key=lambda name: (name.count("."), name != "time", name))
         if not names:
             return None, ""
         cells = _first([fields.pop(name) for name in names], 0)
-        if self.reading.time_format and role != "arrived":
+        if self.reading.time_format not in (None, *ORDERS) and role != "arrived":
             cells = [cell if cell is None else str(cell) for cell in cells]
         elif not set(map(type, cells)) <= {str, _NOTHING}:
             cells = list(map(_from_epoch, cells))
@@ -211,6 +212,10 @@ class Decoder:
 
 def as_stamp(cell: Any) -> datetime | Any:
     return to_datetime(cell) if type(cell) is int else cell
+
+
+def _has_objects(messages: Messages, rows: list[int] | range) -> bool:
+    return any(messages.payloads[place].lstrip()[:1] in (b"{", b"[") for place in rows)
 
 
 def _retained(messages: Messages, rows: list[int] | range) -> list[int]:
@@ -226,26 +231,21 @@ def _first(candidates: list[list[Any] | None], count: int) -> list[Any]:
 
 
 def _from_epoch(cell: Any) -> Any:
-    """Between 1973 and 2200, a number's size says whether it counts seconds, milli-, micro- or nanoseconds."""
-    if type(cell) in (int, float):
-        for micros in (cell * 1_000_000, cell * 1000, cell, cell // 1000):
-            if 1e14 <= micros < LATEST:
-                return round(micros)
-    return cell if cell is None else str(cell)
+    micros = epoch_micros(cell) if type(cell) in (int, float) else None
+    return cell if cell is None else str(cell) if micros is None else micros
 
 
 def _lenient(payload: bytes) -> Any:
-    """Python writes NaN, which JSON lacks, and devices send words without quotes. None if it is neither."""
+    """Devices also send words without quotes. None if it is neither that nor JSON."""
+    if (value := parse_json(payload)) is not None:
+        return value
     try:
-        return _decode(payload)
-    except (ValueError, RecursionError):
-        try:
-            text = payload.decode("utf-8-sig").strip(" \t\r\n\0")
-            if text[:1] in '{["':
-                return _decode(msgspec.json.encode(json.loads(text)))
-            return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)", text) else text
-        except (ValueError, RecursionError, OverflowError):
-            return None
+        text = payload.decode("utf-8-sig").strip(" \t\r\n\0")
+    except ValueError:
+        return None
+    if text[:1] in '{["' or text == "null":
+        return None
+    return float(text) if re.fullmatch(r"[+-]?(\d+(\.\d*)?|\.\d+)", text) else text
 
 
 def _stamp_series(name: str, cells: list[Any]) -> pl.Series:

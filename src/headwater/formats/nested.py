@@ -1,8 +1,10 @@
 """JSON objects to flat columns, named like `ENERGY.Power` and `phases.0`."""
 
+import json
 from itertools import chain
 from typing import Any
 
+import msgspec
 import polars as pl
 
 MOST_FIELDS = 1000
@@ -13,6 +15,17 @@ _EXACT = 2**53
 
 class TooComplexError(Exception):
     """Some object has more fields or levels than the limits."""
+
+
+def parse_json(text: bytes) -> Any:
+    """None if it is not JSON. Python writes NaN, which JSON lacks."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        try:
+            return msgspec.json.decode(msgspec.json.encode(json.loads(text.decode("utf-8-sig").strip("\0"))))
+        except (ValueError, RecursionError, OverflowError):
+            return None
 
 
 def plain_name(name: str) -> str:

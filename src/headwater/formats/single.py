@@ -13,8 +13,12 @@ import numpy as np
 
 from headwater.core.batch import Batch
 from headwater.core.keys import KEYLESS
-from headwater.core.times import DAY, EARLIEST, EPOCH, MICROSECOND
-from headwater.formats.rows import RowReader
+from headwater.core.times import DAY, EPOCH, MICROSECOND
+from headwater.formats.rows import UNSET_CLOCK, RowReader
+from headwater.formats.sentinels import SUSPECTS
+from headwater.formats.spellings import ORDERS
+
+_SUSPECTS = frozenset(SUSPECTS)
 
 
 class SingleRowReader:
@@ -34,11 +38,13 @@ class SingleRowReader:
             reading.missing,
             reading.known_ahead,
             reading.arrived,
-            reading.time_format,
+            layout.time_format not in (None, *ORDERS),
+            layout.time_parts,
+            layout.zone,
             layout.issued,
             layout.key[1:],
         )
-        plain = not layout.wide and reading.stamp == "end"
+        plain = not layout.wide and not layout.interval
         self.applies = plain and not any(special)
 
     def read(self, row: Mapping[str, Any], now: int) -> Batch | None:
@@ -50,7 +56,7 @@ class SingleRowReader:
         if not isinstance(key, str) or not key or key != key.strip():
             return None
         time = self._moment(stamp, key)
-        if not EARLIEST <= time <= now + DAY:
+        if not UNSET_CLOCK.stop < time <= now + DAY:
             return None
         values = []
         for name, is_text, low, high in self.columns:
@@ -61,7 +67,7 @@ class SingleRowReader:
                 if not isinstance(value, str) or not value or value != value.strip():
                     return None
                 value = self.context.texts.code(value)
-            elif not isinstance(value, float | int) or value < low or value > high:
+            elif not isinstance(value, float | int) or value < low or value > high or value in _SUSPECTS:
                 return None
             values.append(value)
         stamps = np.array([self.context.keys.slot(key), time, min(time, now) + self.delay])

@@ -8,7 +8,6 @@ from typing import Any
 
 import polars as pl
 
-from headwater.connectors.protocol import Piece
 from headwater.connectors.store_source import lazy_piece
 from headwater.core.schema import ValueType
 from headwater.core.times import ALWAYS, EARLIEST, LATEST, NEVER, wall_clock
@@ -16,6 +15,7 @@ from headwater.engine.intake import checked_rows, find_pieces, reading_of, sampl
 from headwater.flow.flow import Flow
 from headwater.formats.frames import TYPES, UTC_TIME
 from headwater.formats.layout import TableLayout
+from headwater.formats.piece import Piece
 from headwater.formats.rows import RowReader
 from headwater.formats.settings import ReadingSettings
 from headwater.live.processor import Processor
@@ -127,9 +127,11 @@ class _Stored:
             )
         self._stamp, self._ahead = arrived or self._stamp, reader.reading.known_ahead
         layout = TableLayout("time", ["key"], layout.issued and "issued", None, layout.types)
-        reading = reader.reading.model_copy(update={"stamp": "end", "arrived": arrived, "ignore": []})
+        reading = reader.reading.model_copy(
+            update={"stamp": "end", "sentinels": "keep", "arrived": arrived, "ignore": []}
+        )
         self._reader = RowReader(reader.source, reading, layout, reader.context)
-        wanted = [*layout.roles(reading), *(name for name in layout.types if name in columns)]
+        wanted = [name for name in columns if name in layout.roles(reading) or name in layout.types]
         self._rows, self._same = rows.select(pl.selectors.by_name(wanted)), identity(wanted)
 
     def moments(self) -> pl.LazyFrame:

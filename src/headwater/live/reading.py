@@ -4,6 +4,7 @@ A live row's values are named `+` and the column's name. Columns that the steps 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -17,14 +18,15 @@ from headwater.core.batch import Batch, grouped, joined
 from headwater.core.errors import HeadwaterError, SettingError
 from headwater.core.schema import RESERVED, ValueType
 from headwater.formats.frames import TYPES, UTC_TIME
-from headwater.formats.layout import SAMPLE_ROWS, TableLayout, infer_layout
+from headwater.formats.layout import SAMPLE_ROWS, TableLayout
 from headwater.formats.messages import Cells, Decoder, Messages, as_stamp
 from headwater.formats.nested import TooComplexError
+from headwater.formats.piece import LINE
 from headwater.formats.rejected import rejected_frame
 from headwater.formats.rows import RowReader
 from headwater.formats.settings import ReadingSettings
 from headwater.formats.single import SingleRowReader
-from headwater.formats.values import infer_type
+from headwater.formats.values import as_numbers, infer_styles, infer_type
 
 T = TypeVar("T")
 
@@ -43,7 +45,7 @@ class Read(NamedTuple):
 def of_messages(layout: TableLayout) -> TableLayout:
     """The layout under the names that `Decoder` gives the roles."""
     key, issued = ["key"] if layout.key else [], "issued" if layout.issued else None
-    return replace(layout, time="time", key=key, issued=issued, decimal_comma=False, ignore=[])
+    return replace(layout, time="time", key=key, issued=issued, time_parts=[], zone=None, ignore=[])
 
 
 def in_halves(read: Callable[[range], T], places: range) -> Iterator[tuple[range, T | str]]:
@@ -149,22 +151,23 @@ class SourceReader:
         return Read(rows, rejected, fronts, cells.stamped)
 
     def read_table(self, table: Table, latest: int, newest: Callable[[str], int]) -> Read:
-        chunk, layout = pl.read_ipc(table.content), self.reader.layout
+        chunk = pl.read_ipc(table.content)
         try:
-            if not set(chunk.columns) >= {layout.time, *layout.key}:
-                found = infer_layout(chunk.head(SAMPLE_ROWS), self.reading, partial=True)
-                if (bool(found.key or found.wide), bool(found.issued)) != (
-                    bool(layout.key or layout.wide),
-                    bool(layout.issued),
-                ):
-                    raise HeadwaterError("it does not have the key and the stamps that earlier files had")
-                layout = replace(found, types=layout.types)
-            rows, refused, _ = self._read(replace(self.reader, layout=layout), chunk, latest, newest)
+            reader = self.reader.adapted(chunk.head(SAMPLE_ROWS))
+            numbers = {
+                name: chunk[name] for name, type_ in reader.layout.types.items() if type_ == "number" and name in chunk
+            }
+            with suppress(SettingError):  # a file that does not show how its numbers are written is like the first
+                own = infer_styles(numbers, self.reading.missing, self.reading.decimal)
+                reader = replace(reader, layout=replace(reader.layout, styles=reader.layout.styles | own))
+            rows, refused, _ = self._read(reader, chunk, latest, newest)
         except HeadwaterError as error:
             lines = pl.int_range(table.first_line, table.first_line + chunk.height, eager=True)
             about = {"source": self.name, "reason": "wrong columns", "detail": str(error), "file": table.name}
             return Read(None, [rejected_frame(chunk.height, line=lines, **about)])
-        refused = refused.with_columns(pl.col("line") + table.first_line - 1, file=pl.lit(table.name))
+        refused = refused.with_columns(
+            pl.col("line") + (LINE not in chunk) * (table.first_line - 1), file=pl.lit(table.name)
+        )
         return Read(rows, [refused], {"": rows["known"].max()} if rows.height else {})  # type: ignore[dict-item]
 
     def _with_roles(self, cells: Cells) -> dict[str, list]:
@@ -208,8 +211,10 @@ class SourceReader:
 
 
 def type_of(cells: pl.Series, reading: ReadingSettings) -> ValueType:
+    """Numbers that are not plain stay text, since one message cannot show how they are written."""
     try:
-        type_, commas = infer_type(cells, reading.missing)
+        type_ = infer_type(cells, reading.missing)
     except SettingError:
         return "text"
-    return "text" if commas else type_
+    unreadable = as_numbers(cells, reading.missing)[1]
+    return "text" if unreadable is not None and unreadable.any() else type_

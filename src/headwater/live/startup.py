@@ -119,6 +119,9 @@ class Startup:
                     else ""
                 )
             )
+        for gone in about.get("layouts", {}).keys() - flow.sources.keys():
+            history = f"history: {{store: {self.folder.path}, table: {gone}}}"
+            logger.warning(f'source "{gone}" is gone. If it was renamed, learn from its rows with `{history}`')
         readings = saver.readings
         past.store(processor, readings, self.pause)
         if changed:
@@ -181,7 +184,7 @@ class Startup:
                     faulty = not isinstance(error, WaitingError)
                     if str(error) != said:
                         outlook = ". Messages are logged until the steps can be built" * faulty
-                        logger.log(logging.WARNING if faulty else logging.INFO, f"{error}{outlook}")
+                        logger.log(logging.WARNING if faulty else logging.INFO, f"{str(error).rstrip('.')}{outlook}")
                     said, news = str(error), False
             for record in records:
                 ticks += isinstance(record, Tick) and bool(survey.findings)

@@ -42,7 +42,11 @@ class Status:
         rejected = sum(sum(reasons.values()) for reasons in self.rejected.values())
         counts = {"read": sum(self.read.values()), "rejected": rejected, "lost": sum(self.lost.values())}
         counts |= {"devices": self.devices, "results": sum(self.made.values()), "sent": sum(self.sent.values())}
-        parts = [f"{count:,} {what}" for what, count in counts.items() if count or what == "read"]
+        parts = [
+            f"{count:,} {what.removesuffix('s' * (count == 1))}"
+            for what, count in counts.items()
+            if count or what == "read"
+        ]
         waiting = [f"{size / 1e6:,.1f} MB waiting"] if (size := sum(self.waiting_bytes.values())) > 100_000 else []
         stage = "catching up" if self.behind and self.stage == "running" and not self.problems else self.stage
         return " | ".join([stage, *parts, *waiting, *(problem for problem in self.problems if problem != stage)])

@@ -107,9 +107,9 @@ class Survey:
         keyed = "key" in sample and reading.key != [] and reading.layout == "long" and (sample["key"] != KEYLESS).any()
         roles = {"time": "time", "key": ["key"] * keyed, "issued": "issued" if "issued" in sample else None}
         sample = sample if keyed else sample.drop("key", strict=False)
-        layout = infer_layout(sample, reading.model_copy(update=roles), partial=True)
+        layout = infer_layout(sample, reading.model_copy(update=roles | {"ties": "last"}), partial=True)
         stamped = cells.stamped or (source in self._seen and self._seen[source].live_stamps)
-        self._seen[source] = replace(of_messages(layout), live_stamps=stamped)
+        self._seen[source] = replace(of_messages(layout), live_stamps=stamped, time_format=reading.time_format)
         key = f"the key from {cells.origins['key']}" if keyed else "no key"
         self.findings[source] = f"{key}, the time from {cells.origins['time']}, and the columns {quoted(layout.types)}"
 

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Collection
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
@@ -38,7 +40,7 @@ class Cluster:
 
     def __init__(self, settings: KafkaSettings, context: Context) -> None:
         with needs_extra("kafka"):
-            import confluent_kafka
+            import confluent_kafka.admin
 
         self.library: Any = confluent_kafka
         address = self.address = settings.address(context, "kafka", 9092, 9093)
@@ -63,9 +65,16 @@ class Cluster:
         """A `Consumer` or a `Producer`. Users' options may replace the defaults, but not what the promises rest on."""
         config = self._config | defaults | self.options | fixed
         try:
-            return getattr(self.library, kind)({**config, "error_cb": self._failed}, logger=_QUIET)
+            return attrgetter(kind)(self.library)({**config, "error_cb": self._failed}, logger=_QUIET)
         except self.library.KafkaException as error:
             raise SettingError("options", error.args[0].str()) from None
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, int]:
+        if not topics:
+            return {}
+        admin = self.client("admin.AdminClient", {}, {})
+        answers = admin.describe_topics(self.library.TopicCollection(sorted(topics)), request_timeout=ANSWER_SECONDS)
+        return {topic: answer.result().topic_id.get_most_significant_bits() for topic, answer in answers.items()}
 
     def explained(self, error: Any) -> UnavailableError:
         """A time-out's cause is usually the error before it."""

@@ -7,7 +7,7 @@ A lane is `topic/partition`. A receipt gives, for each lane, the first offset de
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -148,12 +148,15 @@ class Reader(Feed):
         topics = self._consumer.list_topics(timeout=patience).topics
         lanes = [f"{name}/{p}" for name, topic in topics.items() if self._wanted(name) for p in topic.partitions]
         skipping = self._skips_past and _BEGUN not in self._offsets and _BEGUN not in self._next
-        ends = {}
+        ends, anew = {}, self._made_anew({lane.rpartition("/")[0] for lane in lanes if lane not in self._next})
         for lane in lanes:
             if lane not in self._next or self.problem or mark > self._ends[0]:
                 low, ends[lane] = self._consumer.get_watermark_offsets(self._partition(lane), patience)
                 if lane not in self._next:
-                    self._begin(lane, self._offsets.get(lane, ends[lane] if skipping else low), low, ends[lane])
+                    offset = self._offsets.get(lane, ends[lane] if skipping else low)
+                    self._begin(lane, low if anew[lane.rpartition("/")[0]].notice else offset, low, ends[lane])
+        for delivery in anew.values():
+            self._deliver(delivery)
         if _BEGUN not in self._next:
             self._next[_BEGUN] = 0
             self._deliver(Delivery(receipt={_BEGUN: [0, 0]}, notice="" if lanes else "no topic matches yet"))
@@ -163,6 +166,15 @@ class Reader(Feed):
         if self._group and (offsets := [self._partition(*lane) for lane in self._offsets.items() if lane[0] in lanes]):
             self._consumer.commit(offsets=offsets, asynchronous=True)
         self._wake()
+
+    def _made_anew(self, topics: Collection[str]) -> dict[str, Delivery]:
+        """For each topic a receipt of its id, with a notice if that has changed: then its offsets mean nothing."""
+        deliveries = {}
+        for topic, number in self._cluster.topic_ids(topics).items():
+            changed = self._offsets.get(f"id of {topic}", number) != number
+            notice = f"{topic} has been deleted and made again. It is read from its start; what was unread is lost"
+            deliveries[topic] = Delivery(receipt={f"id of {topic}": [number, number]}, notice=notice * changed)
+        return deliveries
 
     def _begin(self, lane: str, offset: int, low: int, high: int) -> None:
         delivery = Delivery(lost=max(low - offset, 0))

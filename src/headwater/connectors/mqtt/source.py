@@ -8,7 +8,7 @@ from headwater.connectors.live import Feed, LiveSource, MessageSettings
 from headwater.connectors.mqtt.connection import Broker, MqttSettings
 from headwater.connectors.mqtt.sink import MqttSink
 from headwater.connectors.mqtt.subscriber import Subscriber
-from headwater.connectors.mqtt.topics import check_filter, labels_by, subscription, topic_for
+from headwater.connectors.mqtt.topics import check_apart, check_filter, labels_by, subscription, topic_for
 from headwater.connectors.protocol import SinkSettings
 from headwater.core.context import Context
 from headwater.core.settings import Several
@@ -27,7 +27,9 @@ class MqttSource(LiveSource):
     """
 
     class Settings(MqttSettings, MessageSettings):
-        topic: Several[Annotated[str, AfterValidator(check_filter)]] = Field(min_length=1)
+        topic: Annotated[Several[Annotated[str, AfterValidator(check_filter)]], AfterValidator(check_apart)] = Field(
+            min_length=1
+        )
         """One or several, with or without wildcards."""
         watch_drops: bool = True
         """Read Mosquitto's count of dropped messages from `$SYS`. Some hosted brokers hang up on that."""

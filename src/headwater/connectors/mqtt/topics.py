@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import combinations, takewhile, zip_longest
 
 from headwater.formats.messages import Labels
 
@@ -22,6 +23,15 @@ def check_filter(topic: str) -> str:
     ):
         raise ValueError(f'in "{topic}", each of +, {{key}} and {{column}} must be a whole level, and # the last')
     return topic
+
+
+def check_apart(topics: list[str]) -> list[str]:
+    """A broker may send a message once for each subscription that it matches."""
+    for one, other in combinations(sorted(set(map(subscription, topics))), 2):
+        levels = takewhile(lambda pair: "#" not in pair, zip_longest(one.split("/"), other.split("/")))
+        if all(a == b or ("+" in (a, b) and None not in (a, b)) for a, b in levels):
+            raise ValueError(f'"{one}" and "{other}" overlap, so some messages would count twice')
+    return topics
 
 
 def check_template(topic: str) -> str:

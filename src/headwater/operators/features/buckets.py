@@ -190,7 +190,7 @@ def _count(
     """Take a counter's reading, and say whether it shows that the one before was a glitch."""
     if np.isnan(value):
         return False
-    meaning, before, used = read_counter(counter, time, value)
+    meaning, before, used = read_counter(counter, time, value, 0.0)
     if meaning == DOUBTED:
         return False
     if last.seen and time - last.time <= rules.max_gap:

@@ -27,11 +27,12 @@ _LEAP = 100  # times the usual rise or, if none is known, the level
 
 
 @hot
-def read_counter(counter: Record, time: int, value: float) -> tuple[int, float, float]:
+def read_counter(counter: Record, time: int, value: float, wraps_at: float) -> tuple[int, float, float]:
     """Take a reading. Say what it means, what was used up to `dip_time` if it restarted, and what since.
 
     A reading below the last trusted one is in doubt until later ones either return to that level, which makes it a
-    glitch, or count on from it, which makes it a reset. So is a leap, until the counter counts on from there.
+    glitch, or count on from it, which makes it a reset. So is a leap, until the counter counts on from there. Without
+    `wraps_at`, a reset just short of a round number counts as a wrap-around.
     """
     meaning, before, used = ROSE, 0.0, value - counter.level
     if not counter.seen:
@@ -52,10 +53,24 @@ def read_counter(counter: Record, time: int, value: float) -> tuple[int, float, 
         # A counter that restarted from zero has used what it showed. One that was swapped for an old one has not.
         plausible = 3 * max(counter.rate, used / (time - counter.dip_time)) * (counter.dip_time - counter.time)
         before = counter.dip if 0 <= counter.dip <= min(plausible, _DEEP * counter.level) else 0.0
+        to_go = (wraps_at or _next_round(counter.level)) - counter.level
+        if 0 <= counter.dip <= _DEEP * counter.level and 0 <= to_go <= (0.5 * wraps_at or plausible - counter.dip):
+            before = counter.dip + to_go
     if counter.seen and time > counter.time:
         counter.rate = max(0.99 * counter.rate, (before + used) / (time - counter.time))
     counter.seen, counter.time, counter.level, counter.dipped = 1, time, value, 0
     return meaning, before, used
+
+
+@hot
+def _next_round(level: float) -> float:
+    """Where a register or a row of digits may end."""
+    digits, bits = 1000.0, 65_536.0
+    while digits <= level:
+        digits *= 10
+    while bits <= level:
+        bits *= 256
+    return min(digits, bits)
 
 
 @hot

@@ -140,7 +140,7 @@ def _side_values(state: State, lookups: list[Lookup], slots: Ints, times: Ints, 
 
 
 def _target(settings: Forecast.Settings, schema: Schema) -> str:
-    candidates = list(schema.numbers(None if settings.target is None else [settings.target], "target"))
+    candidates = list(schema.numbers(schema.measures if settings.target is None else [settings.target], "target"))
     if len(candidates) > 1:
         raise SettingError("target", f"{quoted(candidates)} could each be forecast. Name one as `target`")
     return candidates[0]

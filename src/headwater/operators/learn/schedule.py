@@ -101,7 +101,7 @@ def plan(
 def _usage(counter: Record, time: int, value: float, step: int) -> tuple[float, bool]:
     """What a counter used in the last step, if that was measured; and whether the reading before was a glitch."""
     passed = time - (counter.dip_time if counter.dipped and counter.dip < value < counter.level else counter.time)
-    meaning, _, used = read_counter(counter, time, value)
+    meaning, _, used = read_counter(counter, time, value, 0.0)
     measured = meaning not in (FIRST, DOUBTED) and 0 < passed < 1.5 * step
     return used * (step / passed) if measured else np.nan, meaning == RECOVERED
 
