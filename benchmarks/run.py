@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 CORES = {"fleets": 1, "windows": 1, "push": 1, "threads": 2, "scaling": 1, "large": 2, "start": 1}
-CORES |= dict.fromkeys(["latency", "mqtt", "kafka", "gateway", "played", "kills", "files", "read"], 2) | {"clean": 1}
+CORES |= dict.fromkeys(["latency", "mqtt", "kafka", "gateway", "played", "kills", "files", "read", "clean"], 2)
 NEED_DATA = ("fleets", "played", "files")
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from headwater.core import queues
 from headwater.core.batch import Batch, Floats, Ints, grouped, joined
-from headwater.core.kernel import part
+from headwater.core.kernel import hot, part
 from headwater.core.schema import Column, Schema
 
 USED, DUPLICATE, REPLACED, LATE, GLITCH, TOO_FINE, OUTLIER, OUT_OF_RANGE, SPARSE = range(9)
@@ -42,17 +42,23 @@ def rejected_rows(rows: Batch, verdicts: Ints) -> Batch:
     return rejected.with_values(np.vstack([verdicts[places], np.full(len(places), WHOLE_ROW), rejected.values]))
 
 
-_SLOT, _TIME, _KNOWN, _REASON, _COLUMN, _VALUE, _WIDTH = range(7)
+_SLOT, _TIME, _KNOWN, _REASON, _COLUMN, _VALUE, FLAG_WIDTH = range(7)
 
 
 @part
 def flag(flags: Floats, slot: int, time: int, known: int, reason: int, column: int, value: float) -> Floats:
     """Add a complaint about one value, which may be an earlier batch's, to a queue for `with_flags`."""
-    flags = queues.with_room(flags, 1, _WIDTH)
-    row = flags[queues.append(flags)]
-    row[_SLOT], row[_TIME], row[_KNOWN] = slot, time, known
-    row[_REASON], row[_COLUMN], row[_VALUE] = reason, column, value
+    flags = queues.with_room(flags, 1, FLAG_WIDTH)
+    put_flag(flags, slot, time, known, reason, column, value)
     return flags
+
+
+@hot
+def put_flag(flags: Floats, slot: int, time: int, known: int, reason: int, column: int, value: float) -> None:
+    """The same, where there is room."""
+    row = queues.append(flags)
+    flags[row, _SLOT], flags[row, _TIME], flags[row, _KNOWN] = slot, time, known
+    flags[row, _REASON], flags[row, _COLUMN], flags[row, _VALUE] = reason, column, value
 
 
 def with_flags(rejected: Batch, flags: Floats) -> Batch:

@@ -123,7 +123,7 @@ def infer_roles(sample: pl.DataFrame, reading: ReadingSettings, everything: Ever
         rest = {cells.name: cells for cells in sample if cells.name not in taken}
         clashes = Clashes(stamps, rest | {name: sample[name] for name in key})
         if reading.key is None:
-            types = {name: infer_type(cells, reading.missing) for name, cells in rest.items()}
+            types = {name: infer_type(cells, reading.missing) for name, cells in rest.items() if "key" not in rest}
             key = find_key(rest, types, reading.columns, stamps[0], clashes, everything)
         if clashes.height > 4 and clashes.share(*key) > 0.3 and not (reading.ties or timing.issued or reading.arrived):
             ties = clashes.are_ties(key, [name for name in rest if name not in key])

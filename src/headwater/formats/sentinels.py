@@ -40,13 +40,21 @@ def likely_sentinels(numbers: pl.Series, keys: pl.Series, unlikely: list[float])
     values = numbers.to_numpy()
     if not len(values) or not (np.fmin.reduce(values) <= -99 or np.fmax.reduce(values) >= _NINES[0]):
         return None
-    suspect = numbers.is_in(SUSPECTS).fill_null(False)
-    if not suspect.any():
+    extreme = np.flatnonzero((values <= -99) | (values >= _NINES[0]))
+    places = extreme[np.isin(values[extreme], SUSPECTS)]
+    if not len(places):
         return None
-    rows = pl.DataFrame({"key": keys, "value": numbers, "suspect": suspect})
-    others = pl.col("value").filter(~pl.col("suspect")).drop_nans()
-    near = pl.max_horizontal(others.min().over("key") / pl.col("value"), others.max().over("key") / pl.col("value"))
-    enough = pl.when(pl.col("value").is_in(_BLATANT)).then(2).otherwise(_ENOUGH)
-    judged = (others.count().over("key") >= enough) | pl.col("value").is_in(unlikely)
-    found = rows.select(pl.col("suspect") & judged & (near.fill_null(0) <= _NEAR)).to_series()
-    return found if found.any() else None
+    suspects, value = pl.DataFrame({"key": keys[places], "value": values[places]}), pl.col("value")
+    rows = pl.LazyFrame({"key": keys, "value": numbers}).filter(pl.col("key").is_in(suspects["key"].unique().implode()))
+    ranges = (
+        rows.filter(~value.is_in(SUSPECTS), value.is_not_nan())
+        .group_by("key")
+        .agg(pl.len(), low=value.min(), high=value.max())
+    )
+    near = pl.max_horizontal(pl.col("low") / value, pl.col("high") / value).fill_null(0) > _NEAR
+    enough = pl.col("len").fill_null(0) >= pl.when(value.is_in(_BLATANT)).then(2).otherwise(_ENOUGH)
+    found = suspects.join(ranges.collect(), "key", "left", maintain_order="left").select(
+        (enough | value.is_in(unlikely)) & ~near
+    )
+    places = places[found.to_series().to_numpy()]
+    return pl.repeat(False, len(values), eager=True).scatter(places, True) if len(places) else None

@@ -70,7 +70,7 @@ class Outliers(Cleaner):
         layout: Layout = {}
         if self.how == "median":
             shape = (len(places), 2, settings.window or 25)
-            layout = {"recent": Fixed(np.float64, shape), "watch": Fixed(spikes.WATCH, (len(places),))}
+            layout = {"recent": Fixed(np.float64, shape, np.inf), "watch": Fixed(spikes.WATCH, (len(places),))}
         elif self.how == "kmeans":
             shapes = {"recent": (settings.window or 200, len(places)), "centres": (settings.clusters + 1, len(places))}
             layout = {"fit": Fixed(clusters.FIT), **{name: Fixed(np.float64, s) for name, s in shapes.items()}}
@@ -83,9 +83,14 @@ class Outliers(Cleaner):
         """Each method leaves the clipped value."""
         settings = self.settings
         if self.how == "median":
-            spikes.find(cells, state["recent"], state["watch"], settings.threshold, settings.beyond, settings.longest)
+            spikes.find(
+                cells,
+                state["recent"],
+                state["watch"],
+                spikes.Rules(float(settings.threshold), float(settings.beyond), settings.longest),
+            )
         elif self.how == "kmeans":
-            clusters.find(cells, state["recent"], state["centres"], state["fit"], settings.threshold)
+            clusters.find(cells, state["recent"], state["centres"], state["fit"], float(settings.threshold))
         else:
             cells.before.clip(self.low, self.high, out=cells.after)
             cells.verdict[(cells.before < self.low) | (cells.before > self.high)] = OUT_OF_RANGE

@@ -1,9 +1,11 @@
 """Outliers by their distance from a rolling median."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from headwater.core.batch import Floats, Record, Records
-from headwater.core.kernel import hot, kernel
+from headwater.core.batch import Floats, Record, Records, run_end
+from headwater.core.kernel import at, hot, kernel
 from headwater.core.rejects import OUTLIER, USED
 from headwater.core.times import WEEK
 from headwater.operators.clean.cells import PENDING, Cells, first_open, settle
@@ -27,33 +29,54 @@ _TO_DEVIATION = 1.4826  # from a median absolute deviation, for a normal distrib
 _FLAT = 0.02  # of the median: the least deviation, for readings that have hardly varied
 
 
+class Rules(NamedTuple):
+    threshold: float
+    beyond: float
+    longest: int
+
+
 @kernel
-def find(cells: Cells, recent: Floats, watches: Records, threshold: float, beyond: float, longest: int) -> None:
-    for column in range(len(cells.before)):
-        for row in range(len(cells.fresh)):
-            slot, value = cells.rows.slot[row], cells.before[column, row]
-            if not cells.fresh[row] or np.isnan(value):
-                continue
-            watch, window = watches[slot, column], recent[slot, column]
-            era = cells.rows.time[row] // _ERA
-            if era != watch.era:
-                watch.era, watch.reach, watch.earlier_reach = era, 0.0, watch.reach
-            size = min(watch.count, window.shape[1])
-            median = window[_SORTED, size // 2] if size else value
-            distance, wary = abs(value - median), _WARY if size < window.shape[1] else 1
-            limit = wary * beyond * max(watch.reach, watch.earlier_reach)
-            if distance > limit and size >= _FEWEST:
-                spread = _TO_DEVIATION * _median_distance(window[_SORTED], size, median)
-                limit = max(limit, wary * threshold * (spread or _FLAT * abs(median)))
-            if distance > limit > 0 and size >= _FEWEST and watch.suspects < longest:
-                watch.suspects, watch.furthest = watch.suspects + 1, max(watch.furthest, distance)
-                cells.after[column, row] = min(max(value, median - limit), median + limit)
-                cells.verdict[column, row] = PENDING
-            else:
-                if watch.suspects:
-                    _decide(cells, column, row, watch, back=distance <= limit and distance < watch.furthest / 3)
-                watch.reach = max(watch.reach, distance)
-            _replace_oldest(window, watch, value)
+def find(cells: Cells, recent: Floats, watches: Records, rules: Rules) -> None:
+    scratch, start = np.empty(recent.shape[-1] + 1), 0
+    while start < len(cells.fresh):
+        slot = cells.rows.slot[start]
+        end = run_end(cells.rows.slot, start, slot)
+        for column in range(len(cells.before)):
+            own = recent[slot, column]
+            _watch(cells, column, range(start, end), own[_IN_TURN], own[_SORTED], scratch, watches[slot, column], rules)
+        start = end
+
+
+@hot
+def _watch(
+    cells: Cells, column: int, rows: range, ring: Floats, ordered: Floats, scratch: Floats, watch: Record, rules: Rules
+) -> None:
+    """`ring` and `ordered` hold the last readings, and infinity where there are none yet."""
+    turn = watch.count % len(ring)
+    for row in rows:
+        value, era = cells.before[column, row], cells.rows.time[row] // _ERA
+        if not cells.fresh[row] or np.isnan(value):
+            continue
+        if era != watch.era:
+            watch.era, watch.reach, watch.earlier_reach = era, 0.0, watch.reach
+        size = min(watch.count, len(ring))
+        median = ordered[size // 2] if size else value
+        distance, wary = abs(value - median), _WARY if size < len(ring) else 1
+        limit = wary * rules.beyond * max(watch.reach, watch.earlier_reach)
+        if distance > limit and size >= _FEWEST:
+            spread = _TO_DEVIATION * _median_distance(ordered, size, median)
+            limit = max(limit, wary * rules.threshold * (spread or _FLAT * abs(median)))
+        if distance > limit > 0 and size >= _FEWEST and watch.suspects < rules.longest:
+            watch.suspects, watch.furthest = watch.suspects + 1, max(watch.furthest, distance)
+            cells.after[column, row] = min(max(value, median - limit), median + limit)
+            cells.verdict[column, row] = PENDING
+        else:
+            if watch.suspects:
+                _decide(cells, column, row, watch, distance <= limit and distance < watch.furthest / 3)
+            watch.reach = max(watch.reach, distance)
+        _exchange(ordered, scratch, ring[turn], value)
+        ring[turn], watch.count = value, watch.count + 1
+        turn = turn + 1 if turn + 1 < len(ring) else 0
 
 
 @hot
@@ -78,16 +101,12 @@ def _median_distance(ordered: Floats, size: int, median: float) -> float:
 
 
 @hot
-def _replace_oldest(window: Floats, watch: Record, value: float) -> None:
-    length, turn = window.shape[1], watch.count % window.shape[1]
-    place, last = min(watch.count, length - 1), min(watch.count, length - 1)
-    if watch.count >= length:
-        place = 0
-        for i in range(length):
-            place += window[_SORTED, i] < window[_IN_TURN, turn]
-    while place and window[_SORTED, place - 1] > value:
-        window[_SORTED, place], place = window[_SORTED, place - 1], place - 1
-    while place < last and window[_SORTED, place + 1] < value:
-        window[_SORTED, place], place = window[_SORTED, place + 1], place + 1
-    window[_SORTED, place] = window[_IN_TURN, turn] = value
-    watch.count += 1
+def _exchange(ordered: Floats, rest: Floats, old: float, new: float) -> None:
+    """Both loops choose without branching, so they work on several values at once."""
+    rest[0], rest[len(ordered)] = -np.inf, np.inf
+    for i in range(len(ordered) - 1):
+        here, following = ordered[at(i)], ordered[at(i + 1)]
+        rest[at(i + 1)] = here if here < old else following
+    for i in range(len(ordered)):
+        below, above = rest[at(i)], rest[at(i + 1)]
+        ordered[at(i)] = below if new < below else above if new > above else new

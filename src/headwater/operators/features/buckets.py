@@ -10,10 +10,10 @@ import numpy as np
 
 from headwater.core import held, queues
 from headwater.core.batch import Batch, Floats, Ints, Record, Records, has_value, run_end
-from headwater.core.kernel import hot, kernel, part
+from headwater.core.kernel import hot, kernel
 from headwater.core.operator import Turn
 from headwater.core.queues import Arrays
-from headwater.core.rejects import GLITCH, LATE, flag
+from headwater.core.rejects import FLAG_WIDTH, GLITCH, LATE, put_flag
 from headwater.core.times import ALWAYS, HOUR, NEVER, Period
 from headwater.core.zones import next_boundary
 from headwater.operators.features.counters import DOUBTED, RECOVERED, RESTARTED, read_counter
@@ -28,6 +28,8 @@ LAST_READING = np.dtype([("seen", "i8"), ("time", "i8"), ("value", "f8")])
 
 class Rules(NamedTuple):
     every: Period
+    length: int
+    """A bucket's usual one."""
     max_gap: int
     longest_line: int
     """How far apart two readings of a gauge may be to interpolate, and how long buckets wait for one column."""
@@ -63,32 +65,15 @@ def fill(
     for i in range(len(turn.slots)):
         slot = turn.slots[i]
         end = run_end(rows.slot, start, slot)
-        queue, device, last, done = buckets[slot], memory.device[slot], memory.last[slot], 0
-        for row in range(start, end):
-            time, known = rows.time[row], rows.known[row]
-            if memory.due[slot] < known:
-                done = _send_all(queue, done, device, last, specs, memory.due[slot], device.opened)
-            if time <= device.sent:
-                verdicts[row] = LATE if has_value(rows, row, specs["column"]) else 0
-            else:
-                if time > device.opened:
-                    if time - device.newest > rules.max_gap:
-                        done = _send_all(queue, done, device, last, specs, known, device.opened)
-                    queue = _open(queue, device, zones[zone_of[slot]], rules, time, len(specs))
-                for k in range(len(specs)):
-                    value = rows.values[specs[k].column, row]
-                    if specs[k].method != INCREASE:
-                        _take(queue, done, specs, k, last[k], rules, time, value)
-                    elif _count(queue, done, specs, k, last[k], memory.counters[slot, k], rules, time, value):
-                        counter = memory.counters[slot, k]
-                        glitches = flag(glitches, slot, counter.dip_time, known, GLITCH, specs[k].column, counter.dip)
-                    made_up = specs[k].mark >= 0 and rows.values[specs[k].mark, row] > 0
-                    if not (made_up or np.isnan(value)) and (specs[k].holds or last[k].time == time):
-                        queue[queues.tail(queue) - 1, held.VALUES + len(specs) + k] = 0.0
-                device.newest = time
-                done = _send_complete(queue, done, device, last, specs, rules, known)
-            waiting = rules.timed and device.opened > device.sent
-            memory.due[slot] = max(device.opened + rules.delay, known) if waiting else NEVER
+        queue, device, last, done, row = buckets[slot], memory.device[slot], memory.last[slot], 0, start
+        while row < end:
+            queue = queues.with_room(
+                queue, _needed(device, rules, rows.time[row]) + (end - row) // 8, held.VALUES + 3 * len(specs)
+            )
+            glitches = queues.with_room(glitches, len(specs), FLAG_WIDTH)
+            row, done = _fill_rows(
+                memory, queue, done, rows, range(row, end), specs, rules, zones[zone_of[slot]], verdicts, glitches
+            )
         if memory.due[slot] <= turn.until[i]:
             done = _send_all(queue, done, device, last, specs, memory.due[slot], device.opened)
             memory.due[slot] = NEVER
@@ -99,19 +84,71 @@ def fill(
     return glitches[queues.head(glitches) : queues.tail(glitches)]
 
 
-@part
-def _open(queue: Floats, device: Record, zone: Ints, rules: Rules, time: int, outputs: int) -> Floats:
+@hot
+def _needed(device: Record, rules: Rules, time: int) -> int:
+    """At least as many buckets as a time opens."""
+    after_gap = time - device.newest > rules.max_gap
+    return 0 if time <= device.opened else 1 if after_gap else int(1.2 * (time - device.opened) / rules.length) + 2
+
+
+@hot
+def _fill_rows(
+    memory: Memory,
+    queue: Floats,
+    done: int,
+    rows: Batch,
+    places: range,
+    specs: Records,
+    rules: Rules,
+    zone: Ints,
+    verdicts: Ints,
+    glitches: Floats,
+) -> tuple[int, int]:
+    """Take one device's rows until a queue needs more room. Give the next row, and the number of complete buckets."""
+    slot = rows.slot[places.start]
+    device, last = memory.device[slot], memory.last[slot]
+    for row in places:
+        time, known = rows.time[row], rows.known[row]
+        if queues.tail(queue) + _needed(device, rules, time) > len(queue) or queues.tail(glitches) + len(specs) > len(
+            glitches
+        ):
+            return row, done
+        if memory.due[slot] < known:
+            done = _send_all(queue, done, device, last, specs, memory.due[slot], device.opened)
+        if time <= device.sent:
+            verdicts[row] = LATE if has_value(rows, row, specs["column"]) else 0
+        else:
+            if time > device.opened:
+                if time - device.newest > rules.max_gap:
+                    done = _send_all(queue, done, device, last, specs, known, device.opened)
+                _open(queue, device, zone, rules, time, len(specs))
+            for k in range(len(specs)):
+                value = rows.values[specs[k].column, row]
+                if specs[k].method != INCREASE:
+                    _take(queue, done, specs, k, last[k], rules, time, value)
+                elif _count(queue, done, specs, k, last[k], memory.counters[slot, k], rules, time, value):
+                    counter = memory.counters[slot, k]
+                    put_flag(glitches, slot, counter.dip_time, known, GLITCH, specs[k].column, counter.dip)
+                made_up = specs[k].mark >= 0 and rows.values[specs[k].mark, row] > 0
+                if not (made_up or np.isnan(value)) and (specs[k].holds or last[k].time == time):
+                    queue[queues.tail(queue) - 1, held.VALUES + len(specs) + k] = 0.0
+            device.newest = time
+            done = _send_complete(queue, done, device, last, specs, rules, known)
+        waiting = rules.timed and device.opened > device.sent
+        memory.due[slot] = max(device.opened + rules.delay, known) if waiting else NEVER
+    return places.stop, done
+
+
+@hot
+def _open(queue: Floats, device: Record, zone: Ints, rules: Rules, time: int, outputs: int) -> None:
     """Open the bucket that holds a time, and the empty ones before it."""
     after_gap = time - device.newest > rules.max_gap
     while device.opened < time:
         device.opened = next_boundary(zone, time if after_gap else device.opened + 1, rules.every, 0)
-        if queues.tail(queue) == len(queue):
-            queue = queues.with_room(queue, 1, held.VALUES + 3 * outputs)
         place = queues.append(queue)
         queue[place, held.TIME] = queue[place, held.ISSUED] = device.opened
         for k in range(held.VALUES, held.VALUES + outputs):
             queue[place, k], queue[place, k + outputs], queue[place, k + 2 * outputs] = np.nan, 1.0, 0.0
-    return queue
 
 
 @hot

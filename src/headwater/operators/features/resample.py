@@ -80,7 +80,14 @@ class Resample(Operator):
         max_gap = min(max_gap, 2 * MOST_ROWS * every.length)
         timed = schema.punctual and not waits.any() and not schema.repeats
         self.rules = buckets.Rules(
-            every, max_gap, min(longest_line, max_gap), schema.repeats, schema.delay, timed, schema.on_change
+            every,
+            every.length,
+            max_gap,
+            min(longest_line, max_gap),
+            schema.repeats,
+            schema.delay,
+            timed,
+            schema.on_change,
         )
         self.zones, self.zone_of = context.zones
         self.fan_out = max(1.0, schema.step / every.length)
