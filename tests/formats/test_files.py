@@ -207,3 +207,9 @@ def test_a_damaged_file_gives_rows_or_a_message(name, read):
         except hw.HeadwaterError:
             outcomes.add("message")
     assert "message" in outcomes <= {"key", "message"}
+
+
+def test_a_series_labels_are_its_key(read):
+    result = [{"metric": {"instance": name}, "values": [[1704067200, "1"]]} for name in "ab"]
+    assert read({"data": {"result": result}})["key"].to_list() == ["a", "b"]
+    assert read({"unit": "kWh", "import": OBJECTS, "export": OBJECTS[:2]})["key"].value_counts().height == 2

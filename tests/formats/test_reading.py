@@ -102,6 +102,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
         ("time,x\n" + "".join(f"2023-10-29 0{h}:00,{i}\n" for i, h in enumerate("012234")), "comes twice"),
         ("time,x\n" + "".join(f"2024-03-10 0{h}:00,1\n" for h in "01345"), "America/New_York"),
         ("time,x\n10:00,1\n11:00,2\n", "without dates"),
+        ("Datum;Wh\n13.01.2024;12.000\n14.01.2024;12.137\n", "decimals or thousands"),
+        ("time,x\n2024-01-01,250 W\n2024-01-02,1.25 kW\n", "mixes the units"),
+        ('{"a": [{"time": "2024-01-01", "x": 1}], "b": [{"time": "2024-01-01", "y": 1}]}', "Name one as `rows`"),
         ("a,b\n1,2\n", "none of the columns"),
         ("sent,seen,kwh\n2024-01-01 10:00,2024-01-02 10:07,1\n", "could each be the time"),
         (CLEAN.replace("m2", '"m2'), "quotes do not pair up"),
@@ -298,6 +301,8 @@ def test_a_table_with_a_column_for_each_hour_is_unrolled(run):
 def test_a_range_in_one_cell_is_stamped_at_its_end(run):
     for text in ("period,x\n13.01.2024 10:00 - 13.01.2024 10:15,1\n", "date,time,x\n2024-01-13,10:00-10:15,1\n"):
         assert run(text)["s"].rows() == [("all", at("10:15", "2024-01-13"), 1)]
+    out = run("date,start time,end time,x\n2024-01-01,00:00,00:59,1\n2024-01-01,01:00,01:59,1\n")["s"]
+    assert out["time"].to_list() == [at("01:00"), at("02:00")]
 
 
 def test_stamps_that_end_their_interval_by_the_old_clock_lose_nothing(run):
@@ -327,3 +332,60 @@ def test_one_of_two_tables_can_be_chosen(run):
 def test_files_whose_headers_name_other_zones_are_read_together(run):
     out = run("Time GMT+01:00,x\n2024-01-01 01:00,1\n", "Time GMT+02:00,x\n2024-01-01 03:00,2\n")["s"]
     assert out.rows() == series([1, 2], key="all").rows()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Date;Time;x\n13/01/2024;13.00.00;1\n",
+        "Date,Time,AM/PM,x\n2024-01-13,01:00,PM,1\n",
+        "time,utc_offset,x\n2024-01-13 15:00,+02:00,1\n",
+        "Time (EST),x\n2024-01-13 08:00,1\n",
+        "Date-Time (PST/PDT),x\n2024-01-13 05:00,1\n",
+        "latitude,utc_offset_seconds\n52.5,3600\n\ntime,x\n2024-01-13T14:00,1\n",
+        "Time zone;Europe/Helsinki\ntime;x\n2024-01-13 15:00;1\n",
+        "# YYYYMMDD,HH,x\n20240113,13,1\n",
+        "#YY MM DD hh mm x\n#yr mo dy hr mn m/s\n2024 01 13 13 00 1\n".replace(" x", " x y z").replace(
+            "m/s", "m/s m/s hPa"
+        ),
+        '{"timezone": "Europe/Berlin", "hourly": {"time": ["2024-01-13T14:00"], "x": [1]}}',
+    ],
+)
+def test_what_a_file_says_about_its_stamps_counts(text, run):
+    assert run(text)["s"]["key", "time", "x"].rows() == [("all", at("13:00", "2024-01-13"), 1)]
+
+
+def test_spoilt_first_rows_and_a_number_cut_off_are_listed(run):
+    results = run(
+        "time,x\n"
+        + "0000-00-00 00:00:00,7\n" * 8
+        + "2024-01-01,1\0\0\0"
+        + series(range(30))["time", "x"].write_csv(include_header=False)
+    )
+    assert (results["s"]["x"].to_list(), results["rejected"].height) == (list(range(30)), 9)
+
+
+def test_stray_quotes_swallow_no_rows_but_a_cell_may_have_lines(run, small_batches):
+    lines = [f"{START + i * HOUR},{i},ok\n" for i in range(1500)]
+    with pytest.raises(hw.HeadwaterError, match="quotes do not pair up"):
+        run(
+            "time,x,note\n"
+            + "".join(lines[:1200])
+            + lines[1200].replace("ok", '"cut')
+            + "".join(lines[1201:])
+            + lines[0].replace("ok", '3"')
+        )
+    small_batches()
+    assert run("time,x,note\n" + "".join(lines).replace("ok", '"a\nb ""c""\nd"'))["s"].height == 1500
+
+
+def test_two_rows_of_names_tell_columns_apart(run):
+    for header in ("time,A,,B,\n,kWh,m3,kWh,m3\n", ",A,,B,\ntime,kWh,m3,kWh,m3\n"):
+        assert run(header + "2024-01-01,1,2,3,4\n")["s"].columns[2:] == ["A kWh", "A m3", "B kWh", "B m3"]
+
+
+def test_text_that_goes_on_in_another_encoding_keeps_its_names(run):
+    text = series(range(40_000), key="Küche").write_csv().encode() + "Bär,2024-01-01,1\nBör,2024-01-01,2\n".encode(
+        "cp1252"
+    )
+    assert set(run(text)["s"]["key"]) == {"Küche", "Bär", "Bör"}

@@ -63,13 +63,13 @@ def test_a_value_out_of_range(action, value):
 
 def test_spikes_go_but_a_new_level_and_usual_peaks_stay():
     values = [x + 30 * (i % 12 == 3) for i, x in enumerate(NOISE)]
-    values[100], values[200:202], values[300:] = 5000, [-4000, -4000], [x + 1000 for x in values[300:]]
+    values[100], values[200:202], values[300:] = 50_000, [-4000, -4000], [x + 1000 for x in values[300:]]
     results = run({"type": "outliers"}, values)
     assert results["step"]["x"].is_null().arg_true().to_list() == [100, 200, 201]
 
 
 def test_the_first_rain_after_a_drought_is_no_outlier():
-    assert run({"type": "outliers"}, [0] * 900 + [4] + [0] * 9)["rejected"].is_empty()
+    assert run({"type": "outliers"}, [0] * 900 + [0.2] + [0] * 40 + [8.2, 0])["rejected"].is_empty()
 
 
 @given(st.lists(st.integers(0, 9), min_size=12, max_size=40))
@@ -77,7 +77,7 @@ def test_the_rolling_median_is_that_of_the_window(values):
     step = {"type": "outliers", "window": 5, "threshold": 1, "beyond": 0, "action": "clip"}
     window = np.array(values[-5:], float)
     median = np.median(window)
-    limit = 1.4826 * np.median(np.abs(window - median)) or 0.02 * median
+    limit = 1.4826 * np.median(np.abs(window - median)) or 0.1 * median
     out = apply(step | {"longest": 100}, series([*values, 1e6]))["x"][-1]
     assert out == pytest.approx(median + limit if limit else 1e6)
 
@@ -98,6 +98,8 @@ def test_kmeans_finds_a_row_between_the_usual_modes():
         ([9985, 9995, 5, 15], {}, [9985, 9995, 10_005, 10_015], ["counter reset"]),
         ([65_520, 65_530, 4, 14], {}, [65_520, 65_530, 65_540, 65_550], ["counter reset"]),
         ([480, 490, 10, 20], {"wraps_at": 500}, [480, 490, 510, 520], ["counter reset"]),
+        ([0, 5001, 5002, 5003], {}, [0, 0, 1, 2], ["counter reset"]),
+        ([800, 801, 40_801, 40_802], {}, [800, 801, 801, 802], ["counter reset"]),
         ([800, 801, 300, 301], {}, [800, 801, 801, 802], ["counter reset"]),
     ],
 )

@@ -7,7 +7,7 @@ from sample import DAY, HOUR, MINUTE, START, apply, at, flow_of, readings, serie
 
 import headwater as hw
 
-COUNTER, STATE = ({"columns": {"x": {"kind": kind}}} for kind in ("counter", "state"))
+COUNTER, STATE = ({"sentinels": "keep", "columns": {"x": {"kind": kind}}} for kind in ("counter", "state"))
 
 
 def resampled(rows, every="1h", source=None, how=None, **flow):
@@ -73,7 +73,8 @@ def test_a_state_holds_until_it_changes():
         ([1, None, 3], 2, []),
         ([55, 56, 99999, 57, 58], 3, ["x=99999.0"]),
         ([55.2, 65535, 55.4], 0.2, ["x=65535.0"]),
-        ([55, 56, 5000, 5001], 4946, []),
+        ([55, 56, 500, 501], 446, []),
+        ([55, 56, 50_000, 50_001], 2, []),
     ],
 )
 def test_a_counter_tells_glitches_from_resets(values, used, flagged):

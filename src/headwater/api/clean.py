@@ -17,6 +17,7 @@ from headwater.engine.backtest import Options
 from headwater.engine.intake import checked_rows
 from headwater.engine.results import Results
 from headwater.flow.flow import Flow
+from headwater.formats import names
 from headwater.formats.rows import RowReader
 from headwater.formats.writing import write_table
 from headwater.report.cleaning import all_changes, write_cleaning_report
@@ -112,6 +113,10 @@ def _add_steps(shortcut: Shortcut, request: CleanRequest, numbers: list[str]) ->
         shortcut.add_step("spikes", "outliers", columns=spiky, action=request.outliers)
     if request.every:
         shortcut.add_step("resampled", "resample", every=request.every)
+        for name in (name for name in numbers if name not in kinds and names.AMOUNT.search(name)):
+            shortcut.notes.append(
+                f'"{name}" was averaged. If it is used up in each interval, sum it with --kind {name}=amount.'
+            )
     if numbers and request.fill != "none":
         gap = request.max_gap or describe_length(max(length_of(_USUAL_GAP), 3 * length_of(request.every or "0s")))
         method = isinstance(request.fill, str | None) and (request.fill or "a").isalpha()

@@ -109,8 +109,11 @@ class Shortcut:
             places = [str(place) for place, other in enumerate(found.layout.types) if other in own]
             if name in kinds or declared.get(name, {}).get("kind") or not places or found.layout.issued:
                 continue
+            labels = [
+                pl.col("key") if len(places) == 1 else pl.lit(column) for column in found.layout.types if column in own
+            ]
             long = pl.concat(
-                sample.select(pl.col("key") + f" {place}" * (len(places) > 1), "time", value=place) for place in places
+                sample.select("time", key=label, value=place) for label, place in zip(labels, places, strict=True)
             )
             sure, keys = rising_keys(long)
             if sure:
@@ -119,11 +122,13 @@ class Shortcut:
                     f'"{name}" hardly ever falls, so it was taken for a running total{cure}. '
                     f"If it is none, give --kind {name}=gauge."
                 )
-            elif keys:
-                where = f" for {quoted(keys, 3)}" if found.layout.key else ""
+            elif keys and long["key"].n_unique() > len(keys):
                 self.notes.append(
-                    f'"{name}" hardly ever falls{where}. If it is a running total, give --kind {name}=counter.'
+                    f'In "{name}", {quoted(keys, 3)} hardly ever falls, like a running total. A kind holds for a whole '
+                    f"column, so run such devices on their own, with --kind {name}=counter."
                 )
+            elif keys:
+                self.notes.append(f'"{name}" hardly ever falls. If it is a running total, give --kind {name}=counter.')
         merged = declared | {name: declared.get(name, {}) | {"kind": kind} for name, kind in kinds.items()}
         found.settings.update(given(columns=merged))
         return {name: column["kind"] for name, column in merged.items() if "kind" in column}

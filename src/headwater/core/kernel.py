@@ -70,6 +70,11 @@ def hot(function: F) -> F:
     return _inner(function, _nrt=False)
 
 
+def inline(function: F) -> F:
+    """Like `hot`, and copied into each caller. Passing many arrays for each row can cost more than the work."""
+    return _inner(function, _nrt=False, forceinline=True)
+
+
 def _inner(function: F, **options: bool) -> F:
     compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
     # Left to itself, Numba compiles a function once more for each constant that it is called with.

@@ -94,13 +94,14 @@ def sample_layout(pieces: list[Piece], reading: ReadingSettings, partial: bool =
     roles = reading if reading.key is not None or piece.key is None else reading.model_copy(update={"key": piece.key})
     try:
         layout = infer_roles(first, roles, lambda: (chunk for piece in pieces for chunk in piece.chunks()))
+        wary = piece.found.get("separator") == ";" and layout.time_format == "day-first"
         others = [head for head in heads if head is not first and head.columns != first.columns]
         stamps = {name for head in others for found in candidates(head, head.columns) for name in found.columns}
         values = [
             head.drop([*stamps, *layout.timing.columns, *filter(None, [layout.issued, reading.arrived])], strict=False)
             for head in heads
         ]
-        return with_values(layout, pl.concat(values, how="diagonal_relaxed"), reading, partial or piece.may_widen)
+        return with_values(layout, pl.concat(values, how="diagonal_relaxed"), reading, partial or piece.may_widen, wary)
     except SettingError as error:
         raise SettingError(error.setting, f"{piece.name}: {error}" if piece.name else str(error)) from None
 
@@ -109,7 +110,7 @@ def checked_rows(reader: RowReader, piece: Piece) -> Iterator[tuple[pl.DataFrame
     """A table's usable and rejected rows. If most are unusable, that is a misunderstanding, and it is refused."""
     head, tally = piece.head(_FIRST_LOOK), Tally(piece.name, reader.source)
     try:
-        reader = reader.adapted(head)
+        reader = reader.adapted(head, piece.zone)
     except SettingError as error:
         raise HeadwaterError(f"{piece.name or reader.source}: {error}") from None
     chunks = piece.typed_chunks(reader.plain_numbers(head.columns)) if piece.typed_chunks else piece.chunks()

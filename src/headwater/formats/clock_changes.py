@@ -73,6 +73,7 @@ def second_pass(first: pl.Expr, at_end: pl.Expr, night: list[pl.Expr]) -> pl.Exp
 
     `first` is each row's earlier moment, and `at_end` says whether its stamp is that hour's end.
     """
-    steps_back = (first <= first.shift()).fill_null(False)
+    back, level = (first < first.shift()).fill_null(False), (first == first.shift()).fill_null(False)
+    steps_back = back | (level & ~back.any())
     unrepeated = pl.when(at_end).then(first.is_last_distinct()).otherwise(~first.is_first_distinct())
     return pl.when(steps_back.sum() == 1).then(steps_back.cum_max()).otherwise(unrepeated).over([*night, first // WEEK])

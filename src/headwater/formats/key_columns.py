@@ -87,7 +87,9 @@ def _names_things(name: str, cells: pl.Series, type_: ValueType, clashing: bool)
     rows, different = len(cells), cells.n_unique()
     if 2 * cells.count() <= rows or (different == rows >= 5 and not clashing):
         return False
-    like_serial_numbers = (cells.str.len_chars() >= 8).all() and different < rows / 4
+    if cells.str.contains(r"^(\d\d?[:.]\d\d([:.]\d\d)?|[AP]M|[+-]\d\d:\d\d)$").all():  # parts of the time
+        return False
+    like_serial_numbers = (cells.str.len_chars() >= 8).all() and different < max(2, rows / 4)
     return type_ == "text" or (
         cells.str.contains(r"^\d+$").all() and bool(names.KEY.search(name) or like_serial_numbers)
     )

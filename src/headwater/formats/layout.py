@@ -7,12 +7,13 @@ from typing import Any
 import polars as pl
 
 from headwater.core.errors import SettingError, quoted, suggest
+from headwater.core.keys import KEYLESS
 from headwater.core.schema import RESERVED, Column, Schema, ValueType
 from headwater.core.times import DAY, describe_length, length_of
 from headwater.formats import names
 from headwater.formats.key_columns import Clashes, find_key
 from headwater.formats.piece import FAULT, LINE
-from headwater.formats.sentinels import unlikely_in
+from headwater.formats.sentinels import Unlikely, unlikely_in
 from headwater.formats.settings import FILE, JOIN, ColumnSettings, ReadingSettings
 from headwater.formats.stamps import parse_stamps
 from headwater.formats.time_columns import Everything, Timing, find_timing
@@ -40,7 +41,7 @@ class TableLayout:
     """If the header names one."""
     styles: dict[str, list[str]] = field(default_factory=dict)
     """By column, how its numbers are written."""
-    unlikely: dict[str, list[float]] = field(default_factory=dict)
+    unlikely: dict[str, Unlikely] = field(default_factory=dict)
     """By column, the sentinels that it is far from."""
     ties: bool = False
     """Whether a device's rows of one stamp are different readings."""
@@ -131,30 +132,48 @@ def infer_roles(sample: pl.DataFrame, reading: ReadingSettings, everything: Ever
                 raise SettingError(
                     "key",
                     f"its stamps repeat with different values. Give those of {quoted(rest)} that name the device as "
-                    "`key`. Or set `ties: keep` if all are one device's readings, or `ties: last` if later rows "
-                    "replace earlier ones",
+                    "`key`, or those that hold more of the stamp as `time`. Or set `ties: keep` if all are one "
+                    "device's readings, or `ties: last` if later rows replace earlier ones",
                 )
     interval = None
     if reading.stamp == "start" or timing.interval:
         groups = [as_key(sample[name]).alias(name) for name in key] + stamps[1:]
         interval = reading.interval or timing.interval or _interval(stamps[0], groups)
-    time = {"time_parts": timing.parts, "time_format": timing.format, "zone": timing.zone, "ties": ties}
+    time = {
+        "time_parts": timing.parts,
+        "time_format": timing.format,
+        "zone": timing.zone(bool(reading.timezone)),
+        "ties": ties,
+    }
     wide = reading.layout == "wide"
     return TableLayout(timing.name, key, timing.issued, interval, {}, wide, [*ignore, *timing.unused], **time)  # type: ignore[arg-type]
 
 
-def with_values(layout: TableLayout, sample: pl.DataFrame, reading: ReadingSettings, partial: bool) -> TableLayout:
+def with_values(
+    layout: TableLayout, sample: pl.DataFrame, reading: ReadingSettings, partial: bool, wary: bool = False
+) -> TableLayout:
+    """`wary` says that the file is written as where points mark thousands."""
     roles = layout.roles(reading)
     sample = sample.filter(pl.col(FAULT).is_null()) if FAULT in sample else sample
     columns = {cells.name: cells for cells in sample if cells.name not in roles}
     types = {name: infer_type(cells, reading.missing) for name, cells in columns.items()}
+    parts = [as_key(sample[name]) for name in layout.key if name in sample]
+    keys = (
+        pl.select(pl.concat_str(parts, separator="/")).to_series()
+        if parts
+        else pl.repeat(KEYLESS, sample.height, eager=True)
+    )
     if layout.wide:
         if text := [name for name, type_ in types.items() if type_ == "text"]:
             raise SettingError(
                 "layout", f"a wide table holds numbers, but {quoted(text)} holds text. Name it in `ignore`"
             )
         types, cells = {reading.value: "number"}, melted(list(columns.values()))
-        columns = {reading.value: cells.gather_every(1 + len(cells) // (10 * SAMPLE_ROWS))}
+        places = pl.int_range(0, len(cells), 1 + len(cells) // (10 * SAMPLE_ROWS), eager=True)
+        keys, columns = (
+            pl.Series(list(columns), dtype=pl.String)[places // max(sample.height, 1)],
+            {reading.value: cells[places]},
+        )
     for name, column in reading.columns.items():
         _require(name, [*types, *(reading.columns if partial else ())], f"columns.{name}")
         types[name] = column.type or types.get(name, "number")
@@ -165,9 +184,9 @@ def with_values(layout: TableLayout, sample: pl.DataFrame, reading: ReadingSetti
     if not types:
         raise SettingError("columns", f"there is no column of values beside {quoted(sample.columns)}")
     numbers = {name: cells for name, cells in columns.items() if types[name] in ("number", "integer")}
-    styles = infer_styles(numbers, reading.missing, reading.decimal)
+    styles = infer_styles(numbers, reading.missing, reading.decimal, wary)
     unlikely = {
-        name: unlikely_in(as_numbers(cells, reading.missing, styles.get(name, ("", "")))[0].drop_nulls())
+        name: unlikely_in(as_numbers(cells, reading.missing, styles.get(name, ("", "")))[0], keys)
         for name, cells in numbers.items()
     }
     return replace(layout, types=types, styles=styles, unlikely=unlikely)
@@ -199,8 +218,10 @@ def _is_row_number(cells: pl.Series, reading: ReadingSettings) -> bool:
     ):
         return False
     numbers = cells.cast(pl.String).str.strip_chars().cast(pl.Int64, strict=False).drop_nulls()
-    counts = len(numbers) > 0.9 * len(cells) and numbers.n_unique() > len(numbers) // 2
-    return counts and (numbers < 10**7).all()
+    counts = len(numbers) > 0.9 * len(cells) and numbers.n_unique() > len(numbers) * (
+        0.5 if "id" not in cells.name.lower() else 0.99
+    )
+    return counts and (len(cells) > 20 or cells.name.lower() != "id") and (numbers < 10**7).all()
 
 
 def _require(name: str, columns: list[str], setting: str) -> None:

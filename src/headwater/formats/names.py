@@ -13,14 +13,14 @@ def _word(words: str) -> re.Pattern[str]:
 
 
 TIME = _any(
-    r"time|date|stamp|epoch|datum|zeit|tijd|fecha|heure|horodat|tidspunkt|czas|время|дата|日時|日付|时间|日期"
+    r"time|date|yyyymmdd|pvm|stamp|epoch|datum|zeit|tijd|fecha|heure|horodat|tidspunkt|czas|время|дата|日時|日付|时间|日期"
     r"|(\b|_)(ts|t|dt|day|tag|tid|dato|data|hora|ora|aika|valid|when|utc|unix|period|year|jahr|start|from|von)(\b|_)"
     r"|_at$|last_(changed|updated|seen)"
 )
 ISSUED = _any(r"issue|^run|init|reference|created|published|model|origin|analysis")
 START = _word("from|start|begin|beginn|von|ab|van|d[ée]but|inicio|desde|fra|från|od")
 END = _word("to|end|ende|until|stop|bis|tot|fin|hasta|til|till|do")
-CLOCK = _word("time|hour|hr|hhmm|zeit|uhrzeit|stunde|heure|hora|ora|uur|tijd")
+CLOCK = _word("time|hour|hr|hh|hhmm|klo|kl|zeit|uhrzeit|stunde|heure|hora|ora|uur|tijd")
 PARTS = {
     "year": _any(r"#?(year|yr|yy|yyyy|jahr|jaar|année|año|anno|år)"),
     "month": _any(r"month|mon|mo|mm|monat|maand|mois|mes|mese"),
@@ -37,7 +37,9 @@ _AS_NAME = r"([ _-]?(id|no|nr|number|nummer|name|key|code))?"
 DEVICE = _any(rf"(^|\.)({_DEVICES}){_AS_NAME}$")
 KEY = _any(rf"(^|\.)(id|({_DEVICES}|{_PLACES}){_AS_NAME})$|[ _-]id$|(?-i:[a-z]I[dD])$")
 NO_KEY = _any(
-    r"status|state|quality|qualit[äa]t|flag|mode|note|comment|remark|condition|summary|label|source|^units?\b"
+    r"status|state|quality|qualit|kvalitet|calidad|laatu|flag|mode|note|comment|remark|condition|summary|label|source|^units?\b"
     r"|unit_of|einheit|eenheid|unité|unidad"
 )
-ROW_NUMBER = _any(r"column 1|unnamed: 0|#|record|no\.?|nr\.?|index|row")
+ROW_NUMBER = _any(r"column 1|unnamed: 0|#|record|no\.?|nr\.?|index|row|entry_id|id")
+ZONE = _word("tz|zone|timezone|zeitzone|offset")
+AMOUNT = _word("[km]?wh|energy|energie|consumption|verbrauch|verbruik|usage|volume|rain")

@@ -33,6 +33,8 @@ class Piece:
     """The columns that name a series, if its format says so."""
     found: Mapping[str, Any] = field(default_factory=dict)
     """How its file is written, as settings."""
+    zone: str | None = None
+    """The one that its titles give."""
     may_widen: bool = False
     """Whether later chunks can have columns that its head has not."""
     format: str = "frame"

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+from headwater.core.errors import SettingError, quoted
 from headwater.formats import names
 from headwater.formats.spellings import is_date, read_stamp
 
@@ -15,7 +16,7 @@ _DEEPEST = 5
 def records(document: Any, path: str | None, value: str, depth: int = 0) -> list[Row] | None:
     """None if it has none. `path` leads to them, and `value` is the name for bare values.
 
-    An object without a stamp of its own is searched for the largest table. Its other plain fields go into every row.
+    An object without a stamp of its own is searched for its table. Its other plain fields go into every row.
     """
     if isinstance(document, list):
         return _of_list(document, path, value, depth)
@@ -33,8 +34,11 @@ def records(document: Any, path: str | None, value: str, depth: int = 0) -> list
         n: records(part, None, value, depth + 1) or [] for n, part in document.items() if type(part) in (dict, list)
     }
     inner = {name: rows for name, rows in inner.items() if rows and _has_stamp(rows[0]) and rows != [document[name]]}
-    if len(inner) > 1 and len(inner) == len(document) and len({tuple(rows[0]) for rows in inner.values()}) == 1:
-        return [{"series": name} | row for name, rows in inner.items() for row in rows]
+    tables = [name for name, rows in inner.items() if len(rows) > 1 or type(document[name]) is list]
+    if len(tables) > 1 and len({tuple(inner[name][0]) for name in tables}) == 1:
+        return [{"series": name} | row for name in tables for row in inner[name]]
+    if len(tables) > 1:
+        raise SettingError("rows", f"it has the tables {quoted(tables)}. Name one as `rows`")
     largest = max(inner, key=lambda name: len(inner[name]), default=None)
     return [document] if largest is None else _with_context(inner[largest], document, largest)
 
@@ -112,8 +116,13 @@ def _with_context(rows: list[Row], document: Row, without: str | None = None) ->
     context = {
         name: cell
         for name, cell in around.items()
-        if type(cell) in (str, int) and (names.KEY.search(name) or name in ("key", "name", "target"))
+        if type(cell) in (str, int)
+        and (names.KEY.search(name) or name in ("key", "name", "target"))
+        and name != "statement_id"
     }
+    for labels in (document.get(name) for name in ("metric", "tags", "labels")):
+        if type(labels) is dict and labels:
+            context = {"key": "/".join(str(labels[name]) for name in sorted(labels))}
     return [context | row for row in rows] if context else rows
 
 

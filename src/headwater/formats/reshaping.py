@@ -27,7 +27,14 @@ def reshaped(piece: Piece, reading: ReadingSettings) -> Piece:
         piece = _changed(piece, lambda chunk, _: _unnested(chunk))
     if len(clocks := [name for name in head.columns if _end_of(name)]) >= _FEWEST_CLOCKS:
         piece = _changed(piece, partial(_by_clock, clocks, reading.value, piece.first_line))
-    for name in (cells.name for cells in head if cells.dtype == pl.String and _is_range(cells.first())):
+    for name in (
+        cells.name
+        for cells in head
+        if cells.dtype == pl.String
+        and _is_range(cells.first())
+        and f"{cells.name} to" not in head
+        and f"{cells.name} from" not in head
+    ):
         piece = _changed(piece, partial(_split_range, name))
     if reading.first_time:
         piece = _changed(piece, partial(_stamped, reading), keeps_types=True)
@@ -74,7 +81,9 @@ def _unnested(table: pl.DataFrame) -> pl.DataFrame:
 
 def _end_of(name: str) -> str | None:
     """Of a column that is called like 00:30, or like 00:00-00:30."""
-    last = re.split(r"\s*[-–]\s*(?=\d\d?:)", name.removeprefix("1899-12-31 "))[-1]
+    if hour := re.fullmatch(r"(?:h|he|hr|hour)[ _]?(\d\d?)", name, re.IGNORECASE):
+        return f"{hour[1]}:00"
+    last = re.split(r"\s*[-–]\s*(?=\d\d?:)", name[:60].removeprefix("1899-12-31 "))[-1]
     return last if TIME_OF_DAY.fullmatch(last) else None
 
 
@@ -84,7 +93,9 @@ def _by_clock(clocks: list[str], value: str, first_line: int, table: pl.DataFram
     if re.fullmatch(r"0?0:00(:00)?", ends[-1] or ""):
         ends[-1] = "24:00"
     rest = table.drop(clocks).with_columns(pl.int_range(pl.len()).add(first_line + before).alias(LINE))
-    totals = [name for name in rest.columns if re.search("total|sum", name, re.IGNORECASE)]
+    totals = [
+        name for name in rest.columns if re.fullmatch(r"(daily |day )?(total|sum|summe)\b.*", name, re.IGNORECASE)
+    ]
     cells = pl.concat_list(pl.col(name).cast(pl.String) for name in clocks)
     days = rest.drop(totals).with_columns(
         pl.lit(ends).alias("time of day"), table.select(cells.alias(value)).to_series()

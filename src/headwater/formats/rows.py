@@ -72,9 +72,11 @@ class RowReader:
             "columns": {name: [c.min, c.max] for name, c in reading.columns.items() if (c.min, c.max) != (None, None)},
         }
 
-    def adapted(self, sample: pl.DataFrame) -> "RowReader":
-        """For a table of the same source that has other names for its stamps or its key."""
+    def adapted(self, sample: pl.DataFrame, zone: str | None = None) -> "RowReader":
+        """For a table of the same source that has other names for its stamps or its key, or states a `zone`."""
         layout = self.layout
+        if zone and not (layout.zone or self.reading.timezone):
+            return replace(self, layout=replace(layout, zone=zone)).adapted(sample)
         if not sample.height or {*layout.timing.columns, *layout.key} <= set(sample.columns):
             return self
         found = infer_roles(sample, self.reading, lambda: [sample])
@@ -93,7 +95,7 @@ class RowReader:
     ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """The usable rows and the rejected ones of each chunk of one table."""
         repeated, rising, ties = [], 0, _Ties()
-        nights = None if self.layout.zone or self.reading.timezone or self.context.zone_is_given else Nights()
+        nights = None if self.layout.zone == "UTC" or self.reading.timezone or self.context.zone_is_given else Nights()
 
         def checked(table: pl.DataFrame, stamps: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
             rows, rejected, _ = self._checked(table, stamps, now, file)
@@ -106,7 +108,7 @@ class RowReader:
                 lines = table[_ROW].filter(stamps["time"].is_null())
                 check_unreadable_stamps(_numbered(chunk, first_line), lines, self.layout, file or self.source)
             first_line += chunk.height
-            rising += int(stamps["time"].head(1000).diff().sign().sum() or 0)
+            rising += int(stamps["time"].diff().sign().sum() or 0) if doubts is not None else 0
             if doubts is not None:
                 doubtful = doubts[_FIRST].is_not_null()
                 repeated.append(table.hstack(doubts).filter(doubtful))
@@ -269,6 +271,14 @@ class RowReader:
             numbers, unreadable = as_numbers(
                 table[str(place)], self.reading.missing, self.layout.styles.get(name, ("", ""))
             )
+            if (
+                type_ == "boolean"
+                and (neither := (numbers.fill_nan(0) * (numbers.fill_nan(0) - 1) != 0).fill_null(False)).any()
+            ):
+                numbers, unreadable = (
+                    numbers.set(neither, None),
+                    neither if unreadable is None else unreadable | neither,
+                )
             if unreadable is not None and unreadable.any():
                 flaws.append((unreadable, "unreadable value", name))
             limits = self.reading.columns.get(name, _NO_LIMITS)

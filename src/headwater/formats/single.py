@@ -15,10 +15,7 @@ from headwater.core.batch import Batch
 from headwater.core.keys import KEYLESS
 from headwater.core.times import DAY, EPOCH, MICROSECOND
 from headwater.formats.rows import UNSET_CLOCK, RowReader
-from headwater.formats.sentinels import SUSPECTS
 from headwater.formats.spellings import ORDERS
-
-_SUSPECTS = frozenset(SUSPECTS)
 
 
 class SingleRowReader:
@@ -31,9 +28,8 @@ class SingleRowReader:
         for name, type_ in layout.types.items():
             limits = reading.columns.get(name)
             low, high = (limits.min, limits.max) if limits else (None, None)
-            self.columns.append(
-                (name, type_ == "text", -1e308 if low is None else low, 1e308 if high is None else high)
-            )
+            low, high = -1e308 if low is None else low, 1e308 if high is None else high
+            self.columns.append((name, type_, low, high, dict(layout.unlikely.get(name, ()))))
         special = (
             reading.missing,
             reading.known_ahead,
@@ -59,15 +55,21 @@ class SingleRowReader:
         if not UNSET_CLOCK.stop < time <= now + DAY:
             return None
         values = []
-        for name, is_text, low, high in self.columns:
+        for name, type_, low, high, unlikely in self.columns:
             value = row.get(name)
             if value is None:
                 value = nan
-            elif is_text:
+            elif type_ == "text":
                 if not isinstance(value, str) or not value or value != value.strip():
                     return None
                 value = self.context.texts.code(value)
-            elif not isinstance(value, float | int) or value < low or value > high or value in _SUSPECTS:
+            elif (
+                not isinstance(value, float | int)
+                or value < low
+                or value > high
+                or value in unlikely
+                or (type_ == "boolean" and value not in (0, 1))
+            ):
                 return None
             values.append(value)
         stamps = np.array([self.context.keys.slot(key), time, min(time, now) + self.delay])

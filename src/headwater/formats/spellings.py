@@ -30,7 +30,7 @@ _MONTHS = {
     )
     for name in names.split()
 }
-_HOURS_AHEAD = {
+HOURS_AHEAD = {
     name: hours
     for hours, names in {
         0: "z utc gmt wet",
@@ -169,7 +169,7 @@ def _time_of_day(found: re.Match[str]) -> int:
 
 
 def _offset(found: re.Match[str]) -> int | None:
-    return _HOURS_AHEAD[found["zone"].lower()] * HOUR if found["zone"] else _signed(found) if found["sign"] else None
+    return HOURS_AHEAD[found["zone"].lower()] * HOUR if found["zone"] else _signed(found) if found["sign"] else None
 
 
 def _signed(found: re.Match[str]) -> int:

@@ -42,6 +42,9 @@ def joined_stamps(columns: list[pl.Series], parts: list[str]) -> pl.Series:
     cells = {
         part: _as_text(column).str.strip_chars().alias("stamp") for part, column in zip(parts, columns, strict=True)
     }
+    if parts[-1] in ("half", "zone"):
+        start = joined_stamps(columns[:-1], parts[:-1]) if len(parts) > 2 else cells[parts[0]]
+        return start + " " + cells[parts[-1]]
     if "date" in cells:
         date = cells["date"].str.replace(r"[T ]00:00(:00(\.0+)?)?$", "")
     elif "day of year" in cells:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from zoneinfo import available_timezones
 
 import polars as pl
 
@@ -13,6 +12,7 @@ from headwater.formats import names
 from headwater.formats.settings import JOIN, ReadingSettings
 from headwater.formats.spellings import ORDERS, TIME_OF_DAY, doubtful_date, is_date, read_stamp
 from headwater.formats.stamps import EPOCHS, EXCEL, joined_stamps, parse_stamps
+from headwater.formats.stated_zones import zone_in
 from headwater.formats.values import share_of
 
 Everything = Callable[[], Iterable[pl.DataFrame]]
@@ -21,8 +21,7 @@ Everything = Callable[[], Iterable[pl.DataFrame]]
 _PROBED = 12  # cells of each column
 _SERIALS = (20_000, 80_000)  # 1954 to 2119
 _DATE_PART = r"^\s*(\d\d?[-/. ] ?\d\d?[-/. ] ?\d{2,4})(?:\D|$)"
-_ZONE = re.compile(r"(?<![a-z])(?:(?:utc|gmt)(?: ?[+-]\d\d?(?::?\d\d)?)?|[a-z]+/[a-z_]+|[cm]es?[tz])(?![a-z])", re.I)
-_ZONES = {"cet": "Europe/Berlin", "cest": "Europe/Berlin", "cet/cest": "Europe/Berlin", "mez/mesz": "Europe/Berlin"}
+_ENDINGS = {"half": r"^(?i:[ap]\.?m\.?)$", "zone": r"^([+-]\d\d:?\d\d|[A-Z]{3,4}|Z)$"}
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,9 @@ class Timing:
         formats = [self.format] if self.format else list(ORDERS)[:2]
         return max((parse_stamps(self.cells(table), format).micros for format in formats), key=pl.Series.count)
 
-    @property
-    def zone(self) -> str | None:
+    def zone(self, exact_only: bool = False) -> str | None:
         """The one that the columns' names give."""
-        for found in _ZONE.findall(self.name):
-            if found.lower() in ("utc", "gmt"):
-                return "UTC"
-            if (
-                found[:3].lower() in ("utc", "gmt")
-                or (zone := _ZONES.get(found.lower()))
-                or found in available_timezones()
-            ):
-                return found if found[:3].lower() in ("utc", "gmt") else zone or found
-        return None
+        return None if "zone" in self.parts else zone_in(self.name, exact_only)
 
 
 def find_timing(sample: pl.DataFrame, free: list[str], reading: ReadingSettings, everything: Everything) -> Timing:
@@ -106,7 +95,18 @@ def candidates(sample: pl.DataFrame, free: list[str], time_format: str | None = 
         found += [Timing([name, other], ["date", part], time_format) for other, part in partners]
         if kind and kind != "clock" and not partners:
             found.append(Timing([name], format=time_format or (kind if kind in (*EPOCHS, EXCEL) else None)))
-    return found or _from_parts(sample, free)
+    return [_with_endings(timing, sample, free) for timing in found] or _from_parts(sample, free)
+
+
+def _with_endings(timing: Timing, sample: pl.DataFrame, free: list[str]) -> Timing:
+    """AM and PM, or the offset, may stand in the next column."""
+    for part, pattern in _ENDINGS.items():
+        for name in free[free.index(timing.columns[-1]) + 1 :][:1]:
+            cells = sample[name].str.strip_chars() if sample[name].dtype == pl.String else pl.Series([""])
+            if share_of(cells.str.contains(pattern)) > 0.9 and (part == "half" or names.ZONE.search(name)):
+                longer = replace(timing, columns=[*timing.columns, name], parts=[*(timing.parts or ["stamp"]), part])
+                timing = longer if longer.micros(sample.head(_PROBED)).count() else timing
+    return timing
 
 
 def _kind(cells: pl.Series, time_format: str | None) -> str | None:
@@ -153,6 +153,8 @@ def _clock_part(cells: pl.Series, kind: str | None) -> str | None:
         return "clock"
     if kind is None and (names.CLOCK.search(cells.name) or re.fullmatch(r"column \d+", cells.name)):
         text = cells.cast(pl.String).str.strip_chars().str.strip_suffix(".0").drop_nulls()
+        if names.CLOCK.search(cells.name) and share_of(text.str.contains(r"^[012]?\d\.[0-5]\d(\.[0-5]\d)?$")) > 0.9:
+            return "clock"
         hours = text.cast(pl.Int64, strict=False)
         padded = (text.str.len_chars() == 4).all()
         if len(text) and not hours.has_nulls() and hours.is_between(0, 2400).all() and (hours % 100 < 60).all():
@@ -187,7 +189,9 @@ def _named(sample: pl.DataFrame, reading: ReadingSettings, found: list[Timing]) 
         return Timing(columns, format=reading.time_format or (kind if kind in (*EPOCHS, EXCEL) else None))
     if len(columns) == 2:
         clock = sample[columns[1]].alias("time")
-        return Timing(columns, ["date", _clock_part(clock, _kind(clock, None)) or "clock"], reading.time_format)
+        if not ((part := _clock_part(clock, _kind(clock, None))) or reading.time_format):
+            raise SettingError("time", f'column "{columns[1]}" holds no hours or times of day. Periods are not read')
+        return Timing(columns, ["date", part or "clock"], reading.time_format)
     return Timing(columns, ["year", "month", "day", "hour", "minute", "second"][: len(columns)])
 
 
@@ -212,7 +216,7 @@ def _likeliest(sample: pl.DataFrame, found: list[Timing], free: list[str]) -> Ti
     for test in tests:
         found = [timing for timing in found if len(found) > 1 and test(timing)] or found
     # Columns that say the same, or the same in two zones, leave no real choice.
-    absolute = [t for t in found if t.zone or not pl.Series(_is_local(t, sample)).any()] if len(found) > 1 else []
+    absolute = [t for t in found if t.zone() or not pl.Series(_is_local(t, sample)).any()] if len(found) > 1 else []
     choices, first = absolute or found, (absolute or found)[0]
     for other in found:
         apart = (other.micros(sample) - first.micros(sample)).abs() if other is not first else pl.Series([0])
@@ -236,7 +240,7 @@ def _start_before(end: Timing, others: list[Timing]) -> Timing | None:
 
 
 def _interval(starts: pl.Series, ends: pl.Series) -> str | None:
-    """If nearly all are equally long. An end may be written as the last second, or as 00:00 of the same day."""
+    """If nearly all are equally long. An end may be written as the last second or minute, or as 00:00 of the same day."""
     lengths = (ends - starts).drop_nulls()
     lengths = lengths.zip_with(lengths > -2 * HOUR, lengths + DAY)
     lengths = ((lengths + SECOND) // MINUTE * MINUTE).zip_with(lengths % MINUTE >= 59 * SECOND, lengths)
@@ -244,6 +248,7 @@ def _interval(starts: pl.Series, ends: pl.Series) -> str | None:
     assert isinstance(usual, int)
     if usual <= 0 or share_of((lengths - usual).abs().is_in([0, HOUR])) < 0.999:
         return None
+    usual += MINUTE * (starts.unique().sort().diff().drop_nulls().mode().min() == usual + MINUTE)
     return f"{usual // DAY}d" if usual % DAY == 0 else describe_length(usual)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from headwater.core.errors import SettingError
+from headwater.core.errors import SettingError, quoted
 from headwater.core.schema import ValueType
 
 NO_NUMBER = ["nan", "na", "n/a", "n.a.", "#n/a", "#nv", "null", "none", "nil", "undefined", "unavailable", "unknown"]
-NO_NUMBER += ["?", "-", "--", "---", "–", "—", "\\n"]
+NO_NUMBER += ["?", "-", "--", "---", "mm", "–", "—", "\\n"]
 _BOOLEANS = dict.fromkeys(["true", "on", "yes", "open", "wahr"], 1.0)
 _BOOLEANS |= dict.fromkeys(["false", "off", "no", "closed", "falsch"], 0.0)
 _SPACED = r"^[+-]?\d{1,3}([\s'’]\d{3})+([.,]\d+)?$"
@@ -64,13 +64,15 @@ def infer_type(column: pl.Series, missing: list[str]) -> ValueType:
     return "text" if 2 * numbers < len(cells) - words else "number"
 
 
-def infer_styles(columns: Mapping[str, pl.Series], missing: list[str], decimal: str | None) -> dict[str, list[str]]:
+def infer_styles(
+    columns: Mapping[str, pl.Series], missing: list[str], decimal: str | None, wary: bool = False
+) -> dict[str, list[str]]:
     """For columns of numbers that are text: the decimal mark and the unit after each, or "" where none shows."""
     units = {name: _unit(cells, missing) for name, cells in columns.items() if not cells.dtype.is_numeric()}
     texts = {name: _bare(columns[name], missing, unit).drop_nulls() for name, unit in units.items()}
     marks = {name: decimal or _sure_mark(name, cells) for name, cells in texts.items()}
     sure = set(marks.values()) - {""}
-    return {name: [marks[name] or _likely_mark(name, texts[name], sure), unit] for name, unit in units.items()}
+    return {name: [marks[name] or _likely_mark(name, texts[name], sure, wary), unit] for name, unit in units.items()}
 
 
 def as_numbers(
@@ -119,6 +121,13 @@ def _unit(column: pl.Series, missing: list[str]) -> str:
     units = cells.str.extract(_UNIT).drop_nulls()
     unit = str(units.mode().min() or "")
     name_like = len(unit) == 1 and unit.isalpha() and not cells.str.contains(r"[\s.,]").any()
+    if (
+        len(prefixed := units.filter(units.str.strip_chars_start("kMm") == unit.lstrip("kMm")).unique()) > 1
+        and not name_like
+    ):
+        raise SettingError(
+            "ignore", f'column "{column.name}" mixes the units {quoted(prefixed.sort())}. Export it unformatted'
+        )
     return unit if 2 * len(units) > len(cells) and not name_like else ""
 
 
@@ -126,6 +135,7 @@ def _bare(column: pl.Series, missing: list[str], unit: str) -> pl.Series:
     """Without units and marks for missing. Spaces and apostrophes between thousands can mean nothing else."""
     text = as_text(column, missing + NO_NUMBER).str.replace(_GUARDED, "$1").str.replace("−", "-", literal=True)
     text = text.str.strip_suffix(unit).str.strip_chars() if unit else text
+    text = text.str.replace(r"^(-?)[$£€] ?", "$1").str.replace(r"^(?:\(([\d.,]+)\)|([\d.,]+)-)$", "-$1$2")
     return text.str.replace_all(r"[\s'’]", "").zip_with(text.str.contains(_SPACED).fill_null(False), text)
 
 
@@ -139,7 +149,7 @@ def _sure_mark(name: str, cells: pl.Series) -> str:
     return "," if len(commas) > len(points) else "." if len(points) else ""
 
 
-def _likely_mark(name: str, cells: pl.Series, sure: set[str]) -> str:
+def _likely_mark(name: str, cells: pl.Series, sure: set[str], wary: bool) -> str:
     """For a column in which every point or comma has three digits after it. `sure` are the other columns' marks."""
     marked = cells.filter(cells.str.contains(r"^[+-]?\d+[.,]\d{3}$"))
     if not len(marked):
@@ -149,7 +159,7 @@ def _likely_mark(name: str, cells: pl.Series, sure: set[str]) -> str:
     hundreds = 2 * whole.abs().is_between(100, 999).sum() > len(whole) and marked.str.len_chars().min() < 7  # type: ignore[operator]
     if sure == {_OTHER[mark]} and hundreds:
         return _OTHER[mark]
-    if not hundreds and (sure == {mark} or (mark == "." and not sure)):
+    if not hundreds and (sure == {mark} or (mark == "." and not (sure or wary))):
         return mark
     raise SettingError(
         "decimal",

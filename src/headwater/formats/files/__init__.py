@@ -1,5 +1,6 @@
 """A file's tables. Its content says what format it is, not its name."""
 
+import csv
 import hashlib
 import io
 import zipfile
@@ -55,6 +56,8 @@ def _tables(content: Content, settings: FileSettings, whole_lines: bool) -> list
         return excel.tables(content, settings)
     text = Text(content, settings.encoding, whole_lines)
     reader = next((module for module in (json_files, influx) if module.recognises(text.start)), delimited)
+    if settings.lines and reader is not delimited and settings.lines != "1-":
+        raise SettingError("lines", "`lines` is for delimited text and spreadsheets")
     piece = reader.table(text, settings)
     return [replace(piece, stem=content.stem, found={**text.found, **piece.found})]
 
@@ -104,6 +107,14 @@ def _explained(name: str | None) -> Iterator[None]:
         raise SettingError(error.setting, f"{name}: {error}") from None
     except HeadwaterError as error:
         raise HeadwaterError(f"{name}: {error}") from None
-    except (pl.exceptions.PolarsError, OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
+    except (
+        pl.exceptions.PolarsError,
+        OSError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        csv.Error,
+        NotImplementedError,
+    ) as error:
         cause = (getattr(error, "strerror", None) or str(error) or type(error).__name__).splitlines()[0]
         raise HeadwaterError(f"{name}: cannot be read: {cause}") from error

@@ -32,6 +32,7 @@ def table(text: Text, settings: FileSettings) -> Piece:
         reader.skipped + 1,
         typed_chunks=reader.chunks,
         found=found,
+        zone=reader.header.zone,
         format="delimited text",
     )
 
@@ -51,19 +52,17 @@ class _Reader:
         for row in cells:
             rows.append(row)
             starts.append(cells.line_num)
-        self._header = find_header(rows, settings)
-        if len(self._header.names) < 2 - bool(getattr(settings, "first_time", None)):
+        self.header = find_header(rows, settings)
+        if len(self.header.names) < 2 - bool(getattr(settings, "first_time", None)):
             example = next((line.strip()[:80] for line in lines if line.strip()), "")
             raise HeadwaterError(
                 f'expected a table of two or more columns, but found "{example}". If it is one, give its `separator`'
             )
-        self.skipped += starts[self._header.start]
+        self.skipped += starts[self.header.start]
 
     def head(self, count: int) -> pl.DataFrame:
         frames, blocks = [self._parse(b"", ())], self._blocks(_HEAD_BYTES)
-        while sum(map(len, frames)) < min(count, piece.chunk_rows(self._header.width)) and (
-            block := next(blocks, None)
-        ):
+        while sum(map(len, frames)) < min(count, piece.chunk_rows(self.header.width)) and (block := next(blocks, None)):
             frames.append(self._parse(block, ()))
         return pl.concat(frames, how="diagonal").head(count)
 
@@ -94,7 +93,7 @@ class _Reader:
         return re.sub(rb"(?<=%s) +(?=%s)" % (separator, quote), b"", block) if self._padded else block
 
     def _parse(self, block: bytes, numbers: Collection[str]) -> pl.DataFrame:
-        block, header, quote = self._tidy(block), self._header, self._quote.encode()
+        block, header, quote = self._tidy(block), self.header, self._quote.encode()
         width = header.width + _SPARE
         schema = {str(i): pl.Float64 if header.names.get(i) in numbers else pl.String for i in range(width)}
         # A quote inside a cell, as in 3" pipe, opens nothing.
@@ -114,11 +113,23 @@ class _Reader:
                 raise
             example = odd[:100].decode(errors="replace")
             raise HeadwaterError(f"its quotes do not pair up, as in: {example}. Correct that line") from None
+        if quoted and cells.height < block.count(b"\n"):
+            self._refuse_swallowed_rows(cells)
         columns = [cells[str(place)].alias(name) for place, name in header.names.items()]
-        if any((spare := cells[:, header.width :]).count().row(0)):
+        if any((spare := cells[:, [*header.unnamed, *range(header.width, width)]]).count().row(0)):
             beyond = pl.any_horizontal(pl.all().str.strip_chars().fill_null("") != "")
             columns.append(spare.select(pl.when(beyond).then(pl.lit(TOO_MANY_CELLS)).alias(FAULT)).to_series())
         return pl.DataFrame(columns)
+
+    def _refuse_swallowed_rows(self, cells: pl.DataFrame) -> None:
+        """Two stray quotes make one cell of all between them."""
+        marks = r"\n.*\d\d"
+        for column in cells.select(pl.col(pl.String)):
+            for cell in column.filter(column.str.contains(marks).fill_null(False)).head(100):
+                if any(line.count(self.separator) >= self.header.width - 1 for line in cell.split("\n")[1:]):
+                    raise HeadwaterError(
+                        f'its quotes do not pair up, as at: "{cell[:60].splitlines()[0]}. Correct that line'
+                    )
 
 
 def _sniff(lines: list[str]) -> str:

@@ -43,6 +43,7 @@ def tables(content: Content, settings: FileSettings) -> list[Piece]:
             f"{content.name}/{name}" if len(found) > 1 else content.name,
             first_line=settings.line_range[0] + header.start + 1,
             format="spreadsheet",
+            zone=header.zone,
             stem=name if len(found) > 1 else content.stem,
             found={"table": name} if len(book.sheet_names) > len(found) == 1 else {},
         )

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 from headwater.core.errors import HeadwaterError, SettingError, quoted
@@ -10,6 +11,7 @@ from headwater.formats.nested import plain_name
 from headwater.formats.piece import MOST_COLUMNS
 from headwater.formats.settings import FileSettings
 from headwater.formats.spellings import is_date
+from headwater.formats.stated_zones import zone_among
 
 ROWS = 1000
 """It is looked for among so many."""
@@ -29,6 +31,9 @@ class Header(NamedTuple):
     start: int
     """The first row of data."""
     dated: bool
+    unnamed: list[int]
+    """Places with neither a name nor, so far, a cell."""
+    zone: str | None
 
 
 def find_header(rows: list[list[str]], settings: FileSettings) -> Header:
@@ -37,7 +42,7 @@ def find_header(rows: list[list[str]], settings: FileSettings) -> Header:
     place, start = (0, 1) if settings.lines and not grid.is_data(0) else grid.header_and_start()
     if place is not None:
         between = range(place + 1, start)  # units, and any first rows whose stamps are spoilt
-        start = next((row for row in between if grid.has_numbers(row)), start)
+        start = next((row for row in between if not grid.is_subtitle(row)), start)
     labels = list(settings.names) or ([] if place is None else grid.labels(place, start))
     width = max(_filled_width(labels), grid.width if place is None or settings.names else 0)
     if len(labels) + 1 == grid.width and not settings.names:
@@ -49,9 +54,11 @@ def find_header(rows: list[list[str]], settings: FileSettings) -> Header:
     labels += [""] * (width - len(labels))
     columns = {i: plain_name(label or f"column {i + 1}") for i, label in enumerate(labels[:width])}
     columns = _one_table(columns, grid, settings.table)
-    return Header(
-        _told_apart({i: n for i, n in columns.items() if labels[i] or i in grid.used}, grid), width, start, grid.dated
-    )
+    unnamed = [i for i in columns if not labels[i] and i not in grid.used]
+    titles = pairwise([*rows[: place or 0], []])
+    zone = zone_among(pair for row, below in titles for pair in (*pairwise(row), *zip(row, below, strict=False)))
+    columns = _told_apart({i: name for i, name in columns.items() if i not in unnamed}, grid)
+    return Header(columns, width, start, grid.dated, unnamed, zone)
 
 
 class _Grid:
@@ -83,8 +90,10 @@ class _Grid:
         cell = self.cell(row, self.anchor)
         return is_date(cell) if self.dated else bool(_NUMBER.fullmatch(cell[:40]))
 
-    def has_numbers(self, row: int) -> bool:
-        return any(_NUMBER.fullmatch(self.cell(row, column)[:40]) for column in self.numbers)
+    def is_subtitle(self, row: int) -> bool:
+        """Whether a row below the header says more about the columns, and is no reading with a spoilt stamp."""
+        numbers = any(_NUMBER.fullmatch(self.cell(row, column)[:40]) for column in self.numbers)
+        return not numbers and (bool(self.numbers) or self._gives_units(row))
 
     def header_and_start(self) -> tuple[int | None, int]:
         data = [row for row in range(len(self.rows)) if self.is_data(row)]
@@ -98,15 +107,21 @@ class _Grid:
         return self._header_above(data[0]), data[0]
 
     def labels(self, place: int, start: int) -> list[str]:
-        """Gaps are filled from the rows below, and repeated names are told apart by the row above."""
+        """Gaps are filled from the rows below, and repeated names are told apart by a row above."""
         labels = [re.sub(r"^#+\s*(?=\S)|\s+", " ", cell).strip() for cell in self.rows[place]]
+        own = labels
         for row in range(place + 1, start):
             labels = [label or self.cell(row, i) for i, label in enumerate(labels)]
-        repeated, above = {label for label, count in Counter(labels).items() if label and count > 1}, ""
-        if place and self.cell(place, self.anchor) not in repeated and self._is_full(place - 1, 0.3):
-            for i, label in enumerate(labels):
-                above = self.cell(place - 1, i) or above
-                labels[i] = f"{above} {label}".strip() if label in repeated else label
+        if not (repeated := _repeated(labels)) or self.cell(place, self.anchor) in repeated:
+            return labels
+        if own != labels and place + 1 < start:  # merged cells, with what each column holds below them
+            both = [f"{name} {self.cell(place + 1, i)}".strip() for i, name in enumerate(_spread(own))]
+            return [own[i] if i == self.anchor else name for i, name in enumerate(both)]
+        for row in range(place - 1, max(place - _MOST_HEADER_ROWS, -1), -1):
+            above = _spread([self.cell(row, i) for i in range(len(labels))])
+            longer = [f"{above[i]} {label}".strip() if label in repeated else label for i, label in enumerate(labels)]
+            if not _repeated(longer):
+                return longer
         return labels
 
     def with_missing_label(self, labels: list[str]) -> tuple[list[str], int]:
@@ -121,7 +136,8 @@ class _Grid:
         return labels, _filled_width(labels)
 
     def _header_above(self, start: int) -> int | None:
-        above = [row for row in range(start - 1, -1, -1) if any(self.rows[row])][:_MOST_HEADER_ROWS]
+        above = [row for row in range(start - 1, -1, -1) if any(self.rows[row])]
+        above = [row for row in above if not self.cell(row, self.anchor)[:2].isdigit()][:_MOST_HEADER_ROWS]
         full = [row for row in above if self._is_full(row) and not self.is_data(row)]
         worded = [row for row in full if not self._gives_units(row)]
         timed = [row for row in worded if self._names_time(row)]
@@ -129,9 +145,9 @@ class _Grid:
         plain = [row for row in timed if not self._has_only_units(row) and row in full[:2]]
         return next(iter(plain or timed or worded or full), None)
 
-    def _is_full(self, row: int, share: float = 0.5) -> bool:
+    def _is_full(self, row: int) -> bool:
         others = self.used - {self.anchor}
-        return sum(bool(self.cell(row, column)) for column in others) >= max(1, share * len(others)) or (
+        return sum(bool(self.cell(row, column)) for column in others) >= max(1, len(others) / 2) or (
             not others and any(self.rows[row])
         )
 
@@ -143,10 +159,27 @@ class _Grid:
 
     def _gives_units(self, row: int) -> bool:
         cell = self.cell(row, self.anchor)
+        if (
+            not names.TIME.search(cell)
+            and 3 * sum(bool(_UNIT.fullmatch(c)) for c in self.rows[row]) >= len(self.rows[row]) > 4
+        ):
+            return True
         return bool(_UNIT_OF_TIME.fullmatch(cell)) and (cell != "ts" or self._has_only_units(row))
 
     def _has_only_units(self, row: int) -> bool:
         return all(_UNIT.fullmatch(cell) for i, cell in enumerate(self.rows[row]) if cell and i != self.anchor)
+
+
+def _repeated(labels: list[str]) -> set[str]:
+    return {label for label, count in Counter(labels).items() if label and count > 1}
+
+
+def _spread(cells: list[str]) -> list[str]:
+    """Each empty cell like the one to its left."""
+    spread: list[str] = []
+    for cell in cells:
+        spread.append(cell or "".join(spread[-1:]))
+    return spread
 
 
 def _filled_width(row: list[str]) -> int:

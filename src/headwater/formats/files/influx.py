@@ -20,7 +20,7 @@ from headwater.formats.settings import FileSettings
 _NAME = r"(?:[^\\ ,=]|\\.)++"
 _FIELD = rf'({_NAME})=("(?:[^\\"]|\\.)*+"|[^ ,"]++)'
 _LINE = re.compile(rf"((?:[^\\ ]|\\.)++) +({_FIELD}(?:,{_FIELD})*+)(?: +(?P<time>-?\d+))? *")
-_PAIR, _TAG = re.compile(_FIELD), re.compile(f",({_NAME})=({_NAME})")
+_PAIR, _TAG = re.compile(_FIELD), re.compile(rf"(?<!\\),({_NAME})=({_NAME})")
 _ANNOTATIONS = (b"#group,", b"#datatype,", b"#default,", b",result,table,")
 _NO_DATA = ("", "result", "table", "_start", "_stop")
 _BOOLEANS = {"t": True, "true": True, "f": False, "false": False}

@@ -16,8 +16,9 @@ from headwater.formats.nested import DEEPEST, MOST_FIELDS, TooComplexError, as_s
 from headwater.formats.piece import FAULT, LINE, Piece, piece_of
 from headwater.formats.records import records
 from headwater.formats.settings import FileSettings
+from headwater.formats.stated_zones import zone_among
 
-_START = re.compile(rb'(?:(?:#|//).*\n\s*)*(\{\s*["}]|\[\s*[\[{\]])')
+_START = re.compile(rb'(?:(?:#|//|```).*\n\s*)*(\{\s*["}]|\[\s*[\[{\]])')
 _BYTES_PER_CELL = 10
 _MOST_CELLS = 200_000_000
 
@@ -33,14 +34,19 @@ def table(text: Text, settings: FileSettings) -> Piece:
     ) or lines[0].strip() in (b"[", b"{"):
         data = text.read()
         if (document := parse_json(data)) is not None or len(lines) > 1 or data.count(b"\n") < 2:
-            return piece_of(_frame([(1, _whole(data, document))], settings).drop(LINE), text.name, format="JSON")
+            return piece_of(
+                _frame([(1, _whole(data, document))], settings).drop(LINE),
+                text.name,
+                format="JSON",
+                zone=zone_among(document.items() if type(document) is dict else ()),
+            )
 
     def chunks() -> Iterator[pl.DataFrame]:
         number = 1
         for block in text.blocks(_BYTES_PER_CELL * piece.CHUNK_CELLS):
             lines = block.split(b"\n")[:-1]
-            wanted = ((n, line) for n, line in enumerate(lines, number) if line.strip()[:1] not in b"#/")
-            yield _frame([(n, parse_json(line)) for n, line in wanted], settings)
+            wanted = ((n, line) for n, line in enumerate(lines, number) if line.strip()[:1] not in b"#/`")
+            yield _frame([(n, parse_json(line.rstrip(b", \r"))) for n, line in wanted], settings)
             number += len(lines)
 
     first, *more = islice(chunks(), 2)

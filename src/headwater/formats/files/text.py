@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from headwater.core.errors import HeadwaterError
 from headwater.formats.files.containers import Content
@@ -12,7 +13,9 @@ LONGEST_LINE = 16 * 2**20
 _SAMPLE = 2**16
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 _LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030"]
-_FOREIGN_LINE = re.compile(rb"[^\n\r\x80-\xff]{0,200}[\x80-\xff][^\n\r]{0,2000}")
+_CUT_OFF = re.compile(rb"(?<=[^\r\n\0])\0+")
+"""A logger's power cut leaves zeros. What stands just before them may be half a number."""
+_MOST_LINES_IN_A_CELL = 200
 
 
 class Text:
@@ -21,13 +24,15 @@ class Text:
         self.content, self.name, self._whole_lines = content, content.name, whole_lines
         self.encoding = _encoding(content, legacy)
         self.found = {} if self.encoding.startswith(("utf", "ascii")) else {"encoding": self.encoding}
-        self._line_end = b"\n"
+        # Exports get joined, so UTF-8 may go on in a code page. No two names may become one by that.
+        self._line_end, self._errors, other = b"\n", f"headwater {legacy}", legacy or "cp1252"
+        codecs.register_error(self._errors, lambda e: (e.object[e.start : e.end].decode(other, "replace"), e.end))  # type: ignore[union-attr]
         self.start = next(self._decoded(_SAMPLE)).lstrip()
         if self.start.count(b"\r") > 2 * self.start.count(b"\n"):
             self._line_end = b"\r"
 
     def read(self) -> bytes:
-        return self.content.read().decode(self.encoding, "replace").removeprefix("\ufeff").encode()
+        return self.content.read().decode(self.encoding, self._errors).removeprefix("\ufeff").encode()
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """None ends inside quotes, unless those are never closed."""
@@ -37,7 +42,7 @@ class Text:
             if len(rest) + (block.find(b"\n") if end else len(block)) > LONGEST_LINE:
                 raise HeadwaterError(f"it has a line of over {LONGEST_LINE >> 20} MB, which is the limit")
             if end and b'"' in block and (rest.count(b'"') + block.count(b'"', 0, end)) % 2:
-                end = block.rfind(b"\n", 0, max(block.rfind(b'"', 0, end), 0)) + 1 or end
+                end = _before_open_quote(block, end)
             if end:
                 yield from [ready] * bool(ready)
                 ready = b"".join((rest, memoryview(block)[:end]))
@@ -47,12 +52,22 @@ class Text:
             yield last if last.endswith(b"\n") else last + b"\n"
 
     def _decoded(self, size: int) -> Iterator[bytes]:
-        decode = codecs.getincrementaldecoder(self.encoding)("replace").decode
+        decode = codecs.getincrementaldecoder(self.encoding)(self._errors).decode
         for place, block in enumerate(self.content.blocks(size)):
             block = block if self.encoding == "ascii" else decode(block).encode()
             block = block if place else block.removeprefix(codecs.BOM_UTF8)
-            block = block.replace(b"\0", b"") if b"\0" in block else block  # as a logger's power cut leaves them
+            block = _CUT_OFF.sub(b"?\n", block).replace(b"\0", b"") if b"\0" in block else block
             yield block if self._line_end == b"\n" else block.replace(self._line_end, b"\n")
+
+
+def _before_open_quote(block: bytes, end: int) -> int:
+    cut, odd = end, True
+    for _ in range(_MOST_LINES_IN_A_CELL):
+        start = block.rfind(b"\n", 0, cut - 1) + 1
+        cut, odd = start, odd != block.count(b'"', start, cut) % 2
+        if not (cut and odd):
+            return cut or end
+    return end
 
 
 def _encoding(content: Content, legacy: str | None) -> str:
@@ -62,9 +77,8 @@ def _encoding(content: Content, legacy: str | None) -> str:
         if wide or not block.isascii():
             import chardet
 
-            first = 0 if wide else max(re.search(rb"[\x80-\xff]", block).start() - 200, 0)  # type: ignore[union-attr]
-            sample = block[first : first + _SAMPLE]
-            sample = sample if wide else b"\n".join(_FOREIGN_LINE.findall(sample))
+            lines = (line for line in block.splitlines() if not line.isascii())
+            sample = block[:_SAMPLE] if wide else b"\n".join(islice(lines, 300))
             found = chardet.detect(sample, include_encodings=_UNICODE + _LEGACY)["encoding"]
             if found is None:
                 raise HeadwaterError("this is not text, nor Parquet, Excel, gzip or zip")

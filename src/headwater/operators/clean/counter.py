@@ -23,7 +23,8 @@ class Counter(Cleaner):
     """Repairs running totals. `NAME.changes` lists each glitch and reset.
 
     A reading that falls or leaps waits for the next ones. If the counter comes back, it was a glitch and is dropped.
-    If it counts on from there, it was reset or has wrapped around, and the total goes on without a step.
+    If it counts on from there, it was reset or has wrapped around, and the total goes on without a step. A leap
+    then counts as use, unless it is 2,000 times the rise before and after it.
 
     ```yaml
     used: {type: counter, input: meters, columns: load, gives: increase}

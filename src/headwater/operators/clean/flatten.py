@@ -41,7 +41,9 @@ class Flatten(Operator):
         schema = inputs[settings.input]
         schema.require_readings()
         items = {found[0]: found for found in map(_ITEM.fullmatch, schema.visible) if found}
-        arrays = {found[1] for found in items.values()}
+        places = {(found[1], int(found[2])) for found in items.values()}
+        gapped = {array for array, place in places if place and (array, place - 1) not in places}  # such as PM2.5
+        arrays = {array for array, _ in places} - gapped
         for name in set(settings.columns or ()) - arrays if arrays else ["columns"]:
             raise SettingError("columns", f'there is no array, such as "{name}.0". {suggest(name, arrays)}')
         items = {name: found for name, found in items.items() if found[1] in (settings.columns or arrays)}

@@ -23,7 +23,7 @@ class Outliers(Cleaner):
     | Method | An outlier is |
     |---|---|
     | `range` | Below `min` or above `max` |
-    | `median` | A spike: over `threshold` robust deviations from the median of the last `window` readings, `beyond` times as far from it as any accepted reading of the last two to four weeks, and back within `longest` readings. A suspect row waits to see that |
+    | `median` | A spike: over `threshold` robust deviations from the median of the last `window` readings, `beyond` times as far from it as any accepted reading of the last two to four weeks (upwards 15 times that, if readings come in bursts), and back within `longest` readings. A suspect row waits to see that |
     | `kmeans` | A row that is `threshold` times as far from the nearest of `clusters` centres as most of the last `window` rows are. The column that is furthest off counts |
 
     ```yaml

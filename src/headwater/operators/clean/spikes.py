@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headwater.core.batch import Floats, Record, Records, run_end
-from headwater.core.kernel import at, hot, kernel
+from headwater.core.kernel import at, hot, inline, kernel
 from headwater.core.rejects import OUTLIER, USED
 from headwater.core.times import WEEK
 from headwater.operators.clean.cells import PENDING, Cells, first_open, settle
@@ -26,7 +26,9 @@ _ERA = 2 * WEEK
 _FEWEST = 5
 _WARY = 10  # times as far, while the window is not yet full
 _TO_DEVIATION = 1.4826  # from a median absolute deviation, for a normal distribution
-_FLAT = 0.02  # of the median: the least deviation, for readings that have hardly varied
+_BURSTY, _BURST = 0.6, 15
+"""Readings that stray by this share of their median, like rain or a home's load, may rise so many times further."""
+_FLAT = 0.1  # of the median: the least deviation, for readings that have hardly varied
 
 
 class Rules(NamedTuple):
@@ -62,7 +64,9 @@ def _watch(
         size = min(watch.count, len(ring))
         median = ordered[size // 2] if size else value
         distance, wary = abs(value - median), _WARY if size < len(ring) else 1
-        limit = wary * rules.beyond * max(watch.reach, watch.earlier_reach)
+        reach = max(watch.reach, watch.earlier_reach)
+        bursts = value > median >= 0 and reach > _BURSTY * median
+        limit = max(wary, _BURST if bursts else 1) * rules.beyond * reach
         if distance > limit and size >= _FEWEST:
             spread = _TO_DEVIATION * _median_distance(ordered, size, median)
             limit = max(limit, wary * rules.threshold * (spread or _FLAT * abs(median)))
@@ -100,7 +104,7 @@ def _median_distance(ordered: Floats, size: int, median: float) -> float:
     return distance
 
 
-@hot
+@inline
 def _exchange(ordered: Floats, rest: Floats, old: float, new: float) -> None:
     """Both loops choose without branching, so they work on several values at once."""
     rest[0], rest[len(ordered)] = -np.inf, np.inf

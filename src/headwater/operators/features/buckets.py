@@ -10,7 +10,7 @@ import numpy as np
 
 from headwater.core import held, queues
 from headwater.core.batch import Batch, Floats, Ints, Record, Records, has_value, run_end
-from headwater.core.kernel import hot, kernel
+from headwater.core.kernel import hot, inline, kernel
 from headwater.core.operator import Turn
 from headwater.core.queues import Arrays
 from headwater.core.rejects import FLAG_WIDTH, GLITCH, LATE, put_flag
@@ -84,7 +84,7 @@ def fill(
     return glitches[queues.head(glitches) : queues.tail(glitches)]
 
 
-@hot
+@inline
 def _needed(device: Record, rules: Rules, time: int) -> int:
     """At least as many buckets as a time opens."""
     after_gap = time - device.newest > rules.max_gap
@@ -139,7 +139,7 @@ def _fill_rows(
     return places.stop, done
 
 
-@hot
+@inline
 def _open(queue: Floats, device: Record, zone: Ints, rules: Rules, time: int, outputs: int) -> None:
     """Open the bucket that holds a time, and the empty ones before it."""
     after_gap = time - device.newest > rules.max_gap
@@ -151,7 +151,7 @@ def _open(queue: Floats, device: Record, zone: Ints, rules: Rules, time: int, ou
             queue[place, k], queue[place, k + outputs], queue[place, k + 2 * outputs] = np.nan, 1.0, 0.0
 
 
-@hot
+@inline
 def _add(queue: Floats, place: int, specs: Records, k: int, value: float, weight: float) -> None:
     cell, method = held.VALUES + k, specs[k].method
     old, weights = queue[place, cell], cell + 2 * len(specs)
@@ -192,7 +192,7 @@ def _hold(queue: Floats, done: int, specs: Records, k: int, last: Record, time: 
         last.time = time
 
 
-@hot
+@inline
 def _take(
     queue: Floats, done: int, specs: Records, k: int, last: Record, rules: Rules, time: int, value: float
 ) -> None:
@@ -245,7 +245,7 @@ def _rise(queue: Floats, done: int, specs: Records, k: int, rules: Rules, start:
     _spread(queue, done, specs, k, end - 1 if rules.on_change else start, end, 0.0, used)
 
 
-@hot
+@inline
 def _send_complete(
     queue: Floats, done: int, device: Record, last: Records, specs: Records, rules: Rules, known: int
 ) -> int:
@@ -265,7 +265,7 @@ def _send_all(queue: Floats, done: int, device: Record, last: Records, specs: Re
     return _send(queue, done, device, specs, known, device.opened)
 
 
-@hot
+@inline
 def _send(queue: Floats, done: int, device: Record, specs: Records, known: int, complete: int) -> int:
     while done < queues.size(queue) and queue[queues.head(queue) + done, held.TIME] <= complete:
         place, empty = queues.head(queue) + done, True

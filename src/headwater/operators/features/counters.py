@@ -24,6 +24,7 @@ FIRST, ROSE, DOUBTED, RECOVERED, RESTARTED = range(5)
 _DEEP = 0.9  # of the level: a counter that goes on from further down has been reset
 _RISES_AFTER_SHALLOW_DIP = 3
 _LEAP = 100  # times the usual rise or, if none is known, the level
+_SWAP = 2000  # times the rise before and after it: such a leap is another meter, or the first true reading
 
 
 @hot
@@ -40,7 +41,9 @@ def read_counter(counter: Record, time: int, value: float, wraps_at: float) -> t
     elif used >= 0 and not _leaps(counter, time, used):
         meaning = RECOVERED if counter.dipped else ROSE
     elif counter.dipped and value > counter.dip > counter.level:
-        meaning = ROSE
+        usual = max(counter.rate, (value - counter.dip) / max(time - counter.dip_time, 1))
+        if counter.dip - counter.level > _SWAP * usual * (counter.dip_time - counter.time):
+            meaning, used = RESTARTED, value - counter.dip
     elif used >= 0 or not counter.dipped or value <= counter.dip:
         counter.dipped, counter.dip_time, counter.dip, counter.dip_top, counter.dip_rises = 1, time, value, value, 0
         return DOUBTED, 0.0, 0.0
@@ -75,5 +78,5 @@ def _next_round(level: float) -> float:
 
 @hot
 def _leaps(counter: Record, time: int, used: float) -> bool:
-    usual = counter.rate * (time - counter.time) if counter.rate > 0 else abs(counter.level)
+    usual = counter.rate * (time - counter.time) if counter.rate > 0 else abs(counter.level) or 1.0
     return usual > 0 and used > _LEAP * usual

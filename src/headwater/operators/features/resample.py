@@ -36,7 +36,8 @@ class Resample(Operator):
     | `integral` | Value times hours, so kW gives kWh: in steps for a `state`, else along lines | |
 
     A counter's reading that falls or leaps and then comes back is a glitch, and is listed among the rejected. One that
-    falls and counts on from there is a reset. An `amount` is not split: in shorter buckets it falls into the last.
+    falls, or leaps 2,000-fold, and counts on from there is a reset.
+    An `amount` is not split: in shorter buckets it falls into the last.
 
     A bucket goes out when its end is known to have passed. Empty and interpolated buckets wait for the next reading.
 
