@@ -18,6 +18,7 @@ from headwater.engine.intake import checked_rows
 from headwater.engine.results import Results
 from headwater.flow.flow import Flow
 from headwater.formats import names
+from headwater.formats.frames import by_key
 from headwater.formats.rows import RowReader
 from headwater.formats.writing import write_table
 from headwater.report.cleaning import all_changes, write_cleaning_report
@@ -63,7 +64,7 @@ def clean(
     run = run_options(state=state, relearn=relearn, threads=threads)
     results, name = run_clean(readings, CleanRequest.of(options), None if out is None else Path(out), run)
     warn_of_results(results, out)
-    return results[name].sort("key", maintain_order=True)
+    return by_key(results[name])[0]
 
 
 def run_clean(readings: Any, request: CleanRequest, out: Path | None, options: Options) -> tuple[Results, str]:

@@ -15,6 +15,7 @@ from headwater.core.errors import HeadwaterError, SettingError, quoted
 from headwater.engine.backtest import Options
 from headwater.engine.intake import given_pieces
 from headwater.engine.results import Results
+from headwater.formats.frames import by_key
 from headwater.formats.settings import ReadingSettings
 from headwater.formats.values import as_key
 from headwater.operators.learn.schedule import MOST_STEPS
@@ -62,7 +63,7 @@ def forecast(
     run = run_options(state=state, relearn=relearn, threads=threads)
     results, name, _ = run_forecast(readings, ForecastRequest.of(options), None if out is None else Path(out), run)
     warn_of_results(results, out)
-    return results[name].sort("key", maintain_order=True)
+    return by_key(results[name])[0]
 
 
 def run_forecast(

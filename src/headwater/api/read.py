@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from headwater.core.errors import HeadwaterError, quoted
@@ -12,7 +11,7 @@ from headwater.core.rejects import DUPLICATE, REASONS, REPLACED
 from headwater.engine.intake import check_overwriting, checked_rows, given_pieces, sample_layout
 from headwater.engine.results import Results
 from headwater.flow.flow import Flow
-from headwater.formats.frames import TYPES, UTC_TIME, coded
+from headwater.formats.frames import TYPES, UTC_TIME, by_key
 from headwater.formats.rows import RowReader
 
 _SAME_ROW = ["key", "issued", "time"]
@@ -63,21 +62,12 @@ def _warn(reasons: pl.Series, advice: str, notes: Iterable[str] = (), level: int
 
 def _in_order(chunks: list[pl.DataFrame]) -> tuple[pl.DataFrame, pl.Series]:
     """The last row of each key and time, and a reason for each other one."""
-    rows = pl.concat(chunks)
-    names, codes = coded(rows["key"])
-    keys = pl.Series("key", names, pl.String)
-    ranks = keys.arg_sort().arg_sort().to_numpy().astype(np.min_scalar_type(len(names)))[codes]
-    order, ranks = (
-        np.argsort(ranks, kind="stable"),
-        np.repeat(np.arange(len(names), dtype=np.uint32), np.bincount(ranks)),
-    )
-    rows = rows.drop("key").rechunk()[order].insert_column(0, keys.sort().gather(ranks))
+    rows, ranks = by_key(pl.concat(chunks))
     same, time = [name for name in _SAME_ROW if name in rows], rows["time"].to_numpy()
     if "issued" not in rows and ((time[1:] > time[:-1]) | (ranks[1:] != ranks[:-1])).all():
         return rows, pl.Series("reason", [], pl.String)
-    rows = rows.with_columns(key=pl.Series(ranks)).sort(same, maintain_order=True)
+    rows = rows.sort(pl.Series(ranks), *same[1:], maintain_order=True)
     followed = rows.select(pl.all_horizontal(pl.col(same) == pl.col(same).shift(-1)).fill_null(False)).to_series()
     differs = pl.any_horizontal((pl.exclude(same) != pl.exclude(same).shift(-1)).fill_null(False))
     reasons = rows.select(reason=pl.when(differs).then(pl.lit(REASONS[REPLACED])).otherwise(pl.lit(REASONS[DUPLICATE])))
-    rows = rows.filter(~followed)
-    return rows.with_columns(keys.sort().gather(rows["key"])), reasons["reason"].filter(followed)
+    return rows.filter(~followed), reasons["reason"].filter(followed)

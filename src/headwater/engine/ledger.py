@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from headwater.core.batch import joined
 from headwater.core.errors import HeadwaterError
 from headwater.engine.graph import Parts
 from headwater.engine.history import SPOOLS, History
@@ -58,9 +59,8 @@ class Ledger:
                 for frame in workers.map(convert, streams[stream]):
                     spool.append(frame)
         for step, schema in self.plan.rejecting.items():
-            for rows in streams.get(f"{step}.rejected", ()):
-                if rows.size:
-                    self.results["rejected"].append(rejected_by_step(step, rows, schema, texts, names))
+            if parts := streams.get(f"{step}.rejected"):
+                self.results["rejected"].append(rejected_by_step(step, joined(parts), schema, texts, names))
 
     def forget_results(self) -> None:
         self.results = {stream: self._new_spool() for stream in self.results}

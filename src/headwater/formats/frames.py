@@ -78,6 +78,18 @@ def coded(keys: pl.Series) -> tuple[list[str], Ints]:
     return names.to_series().to_list(), codes.to_physical().to_numpy()
 
 
+def by_key(rows: pl.DataFrame) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
+    """Sorted by key, and otherwise in their order; and each row's key's rank. It is quicker than sorting text."""
+    names, codes = coded(rows["key"])
+    keys = pl.Series("key", names, pl.String)
+    ranks = keys.arg_sort().arg_sort().to_numpy().astype(np.min_scalar_type(len(names)))[codes]
+    order, runs = (
+        np.argsort(ranks, kind="stable"),
+        np.repeat(np.arange(len(names), dtype=np.uint32), np.bincount(ranks)),
+    )
+    return rows.drop("key").rechunk()[order].insert_column(0, keys.sort().gather(runs)), runs
+
+
 def slots_of(pieces: Sequence[tuple[list[str], Ints]], keys: Keys) -> Ints:
     """Each row's slot, from `coded` pieces of a column. New keys get theirs in order of name, however it was cut."""
     keys.slots_of(sorted({name for names, _ in pieces for name in names if name not in keys.slots}))

@@ -23,6 +23,8 @@ REJECTED: dict[str, Any] = {
 }
 """`source` is the source or step that rejected. With a `column`, only that value was dropped, not the whole row."""
 
+_REASONS = pl.Series([rejects.REASONS.get(code) for code in range(max(rejects.REASONS) + 1)])
+
 
 def rejected_frame(height: int, **columns: Any) -> pl.DataFrame:
     """Columns may be series or single values. Those left out are null."""
@@ -30,7 +32,7 @@ def rejected_frame(height: int, **columns: Any) -> pl.DataFrame:
     def filled(name: str) -> pl.Series:
         value = columns.get(name)
         series = value if isinstance(value, pl.Series) else pl.Series([value]).new_from_index(0, height)
-        return series.cast(REJECTED[name]).alias(name)
+        return (series if series.dtype == REJECTED[name] else series.cast(REJECTED[name])).alias(name)
 
     return pl.DataFrame([filled(name) for name in REJECTED])
 
@@ -44,14 +46,17 @@ def described(cells: list[pl.Series]) -> pl.Series:
 
 def rejected_by_step(step: str, rows: Batch, schema: Schema, texts: Texts, keys: NDArray[Any]) -> pl.DataFrame:
     table = to_frame(rows, schema, texts, keys)
-    reason, column, *cells = table.get_columns()[-schema.width :]
-    names = dict(enumerate(list(schema.columns)[rejects.VALUES :]))
+    cells, (reason, column) = (
+        table.get_columns()[rejects.VALUES - schema.width :],
+        rows.values[: rejects.VALUES].astype(int),
+    )
+    names = pl.Series([*schema.names[rejects.VALUES :], None], dtype=pl.String)  # the last stands for the whole row
     return rejected_frame(
         rows.size,
         source=step,
         key=table["key"],
         time=table["time"],
-        reason=reason.cast(pl.Int64).replace_strict(rejects.REASONS),
-        column=column.cast(pl.Int64).replace_strict(names, default=None, return_dtype=pl.String),
+        reason=_REASONS[reason],
+        column=names[column],
         detail=described([table["issued"], *cells] if schema.revised else cells),
     )

@@ -222,13 +222,35 @@ class RowReader:
         rows = table.select("key", time=time, issued=issued, known=known).hstack(values)
 
         earliest = UNSET_CLOCK.stop if self.layout.live_stamps else EARLIEST
-        if not (flaws or "arrived" in stamps or FAULT in table or rows["key"].has_nulls()) and all(
-            _surely_fine(s, earliest, now) for s in (issued, *stamps)
-        ):
+        doubtful = "arrived" in stamps or FAULT in table or rows["key"].has_nulls()
+        doubtful = doubtful or not all(_surely_fine(moments, earliest, now) for moments in (issued, *stamps))
+        if not (flaws or doubtful):
             return Checked(rows, _NONE, table[_ROW])
 
         # Later entries take precedence.
         faults = [(pl.all_horizontal(pl.nth(range(4, rows.width)).is_null()) & flaw, why) for flaw, why, _ in flaws]
+        faults += self._misplaced(table, stamps, now) if doubtful else []
+        unusable = rows.select(pl.any_horizontal(fault for fault, _ in faults).fill_null(False)).to_series()
+        if not flaws and not unusable.any():
+            return Checked(rows, _NONE, table[_ROW])
+
+        def listed(where: pl.Series, reason: pl.Series | str, column: str | None) -> pl.DataFrame:
+            raw = table.filter(where)
+            names = {str(i): name for i, name in enumerate(self.layout.types)}
+            cells = [raw[role].alias(names.get(role, role)) for role in (*stamps.columns, *names)]
+            moments = time.filter(where)
+            moments = moments.set(~moments.is_between(EARLIEST, LATEST).fill_null(False), None)
+            about = {"source": self.source, "key": raw["key"], "time": moments, "file": file, "line": raw[_ROW]}
+            return rejected_frame(raw.height, reason=reason, column=column, detail=described(cells), **about)
+
+        codes = rows.select(pl.coalesce(pl.when(faults[i][0]).then(i) for i in reversed(range(len(faults)))))
+        rejected = [listed(unusable, pl.Series([why for _, why in faults])[codes.to_series().filter(unusable)], None)]
+        rejected += [listed(flaw & ~unusable, why, column) for flaw, why, column in flaws]
+        return Checked(rows.filter(~unusable), pl.concat(rejected), table[_ROW].filter(~unusable))
+
+    def _misplaced(self, table: pl.DataFrame, stamps: pl.DataFrame, now: int) -> list[tuple[pl.Expr, str]]:
+        """Why a row can have no place in the stream, whatever its values."""
+        faults = []
         if not self.reading.known_ahead:
             arrival = pl.col("known").clip(upper_bound=now) if "arrived" in stamps else now
             faults.append(((pl.col("issued") > arrival + DAY) | (pl.col("known") > now + DAY), FUTURE))
@@ -243,23 +265,7 @@ class RowReader:
         faults += (
             [(pl.lit(table[FAULT] == why), why) for why in table[FAULT].drop_nulls().unique()] if FAULT in table else []
         )
-        unusable = rows.select(pl.any_horizontal(fault for fault, _ in faults).fill_null(False)).to_series()
-        if not flaws and not unusable.any():
-            return Checked(rows, _NONE, table[_ROW])
-
-        def listed(where: pl.Series, reason: pl.Series | str, column: str | None) -> pl.DataFrame:
-            raw = table.filter(where)
-            names = {str(i): name for i, name in enumerate(self.layout.types)}
-            cells = [raw[role].alias(names.get(role, role)) for role in (*stamps.columns, *names)]
-            moments = time.filter(where)
-            moments = moments.set(~moments.is_between(EARLIEST, LATEST).fill_null(False), None)
-            about = {"source": self.source, "key": raw["key"], "time": moments, "file": file, "line": raw[_ROW]}
-            return rejected_frame(raw.height, reason=reason, column=column, detail=described(cells), **about)
-
-        reasons = rows.select(pl.coalesce(pl.when(fault).then(pl.lit(why)) for fault, why in reversed(faults)))
-        rejected = [listed(unusable, reasons.to_series().filter(unusable), None)]
-        rejected += [listed(flaw & ~unusable, why, column) for flaw, why, column in flaws]
-        return Checked(rows.filter(~unusable), pl.concat(rejected), table[_ROW].filter(~unusable))
+        return faults
 
     def _values(self, table: pl.DataFrame) -> tuple[list[pl.Series], list[tuple[pl.Series, str, str]]]:
         """The columns of values, and the cells that were dropped from them: where, why, and from which column."""

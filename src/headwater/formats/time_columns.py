@@ -240,7 +240,7 @@ def _start_before(end: Timing, others: list[Timing]) -> Timing | None:
 
 
 def _interval(starts: pl.Series, ends: pl.Series) -> str | None:
-    """If nearly all are equally long. An end may be written as the last second or minute, or as 00:00 of the same day."""
+    """If nearly all are equally long. An end may be its last second or minute, or 00:00 of the same day."""
     lengths = (ends - starts).drop_nulls()
     lengths = lengths.zip_with(lengths > -2 * HOUR, lengths + DAY)
     lengths = ((lengths + SECOND) // MINUTE * MINUTE).zip_with(lengths % MINUTE >= 59 * SECOND, lengths)

@@ -14,7 +14,7 @@ import numpy as np
 from headwater.core import held
 from headwater.core.batch import Batch, Floats, Ints, grouped, joined, run_end
 from headwater.core.context import Context
-from headwater.core.kernel import hot, kernel
+from headwater.core.kernel import hot, inline, kernel
 from headwater.core.operator import Operator, Turn
 from headwater.core.rejects import REASONS, USED, rejected_schema
 from headwater.core.schema import Column, Schema
@@ -39,7 +39,7 @@ class Cells(NamedTuple):
     wait: int
 
 
-@hot
+@inline
 def first_open(cells: Cells, column: int, row: int) -> int:
     """From here up to `row`, the column's cells are pending or missing."""
     first = row
@@ -109,7 +109,8 @@ class Cleaner(Operator):
         return [rows.values[start : start + count] for start in range(self.width, self.width + 3 * count, count)]
 
     def _listed(self, rows: Batch) -> dict[str, Batch]:
-        places, columns = self._parts(rows)[2].T.nonzero()
+        verdicts = self._parts(rows)[2]
+        places, columns = np.divmod(np.flatnonzero(verdicts.T != USED), len(verdicts))
         before, after, verdict = (part[columns, places] for part in self._parts(rows))
         stamps = rows.with_values(rows.values[:0]).take(places)
         shown = np.where(self._numeric[columns], [before, after], np.nan)

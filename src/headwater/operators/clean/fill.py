@@ -8,7 +8,7 @@ from headwater.core import queues
 from headwater.core.batch import Batch, Floats, Record, Records
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
-from headwater.core.kernel import hot, kernel
+from headwater.core.kernel import hot, inline, kernel
 from headwater.core.operator import StepSettings
 from headwater.core.queues import Arrays
 from headwater.core.rejects import FILLED, USED
@@ -135,7 +135,7 @@ def _fill(cells: Cells, lasts: Records, seasons: Arrays, methods: Floats, gap: i
             last.time, last.value = time, reading
 
 
-@hot
+@inline
 def _draw_line(cells: Cells, column: int, row: int, last: Record, near: bool) -> None:
     slope = (cells.before[column, row] - last.value) / max(cells.rows.time[row] - last.time, 1)
     for earlier in range(first_open(cells, column, row), row):
