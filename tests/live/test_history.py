@@ -101,7 +101,9 @@ def test_a_step_whose_input_changes_says_so_and_learns_again_from_the_store(mosq
 def test_relearning_takes_in_late_rows(mosquitto, live):
     broker = mosquitto()
     run = live(flow_on(broker)).listening()
-    broker.publish("in", *pl.concat([days(0, 6), days(7, 8), days(6, 7)]).to_dicts())
+    broker.publish("in", *pl.concat([days(0, 6), days(7, 8)]).to_dicts())
+    run.rows("stats", 7 * 72)  # rows that arrive together would be sorted
+    broker.publish("in", *days(6, 7).to_dicts())
     assert set(run.rows("rejected", 72)["reason"]) == {"late"}
     run.stop()
     run = live(flow_on(broker), relearn=True).listening()

@@ -171,7 +171,7 @@ def _check_every_device(results: Results, step: str) -> None:
     if not latest.height:
         raise HeadwaterError(
             "no device could be forecast. Each needs two or more readings, and a horizon of between one and "
-            f"{MOST_STEPS:,} of its steps"
+            f"{MOST_STEPS:,} of its steps. For very frequent readings, give a longer `step`"
         )
     if schema.total and schema.total not in latest["key"]:
         raise HeadwaterError(

@@ -75,8 +75,9 @@ def inline(function: F) -> F:
     return _inner(function, _nrt=False, forceinline=True)
 
 
-def _inner(function: F, **options: bool) -> F:
-    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+def _inner(function: F, forceinline: bool = False, **options: bool) -> F:
+    # Unless told, a function takes `forceinline` from whichever caller is compiled first.
+    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS, **options)(function)
     # Left to itself, Numba compiles a function once more for each constant that it is called with.
     typed = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)
