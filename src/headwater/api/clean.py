@@ -77,7 +77,7 @@ def run_clean(readings: Any, request: CleanRequest, out: Path | None, options: O
         )
     if request.split is not None and out is None:
         raise HeadwaterError("`split` writes two files, so it needs `out`")
-    _add_steps(shortcut, request, [name for name, type_ in layout.types.items() if type_ in ("number", "integer")])
+    _add_steps(shortcut, request, layout.numbers)
     last, parts = shortcut.last, {}
     if request.split is not None:
         cut = _moment_of_split(shortcut, request.split)

@@ -36,9 +36,8 @@ def run_inspection(readings: Any, request: Request, options: Options) -> Inspect
     shortcut = Shortcut(readings, request, None, options)
     found, also = shortcut.readings, ["readings"]
     shortcut.declare_kinds({}, "")
-    numbers = [name for name, type_ in found.layout.types.items() if type_ in ("number", "integer")]
-    if numbers and not found.layout.issued:
-        shortcut.add_step("spikes", "outliers", columns=numbers, action="clip")
+    if found.layout.numbers and not found.layout.issued:
+        shortcut.add_step("spikes", "outliers", columns=found.layout.numbers, action="clip")
         also.append("spikes.changes")
     shortcut.options = replace(options, also=also)
     results = shortcut.run()

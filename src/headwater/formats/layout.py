@@ -50,6 +50,11 @@ class TableLayout:
     def timing(self) -> Timing:
         return Timing(self.time.split(JOIN) if self.time_parts else [self.time], self.time_parts, self.time_format)
 
+    @property
+    def numbers(self) -> list[str]:
+        """The columns that hold neither text nor booleans."""
+        return [name for name, type_ in self.types.items() if type_ in ("number", "integer")]
+
     def lateness(self, reading: ReadingSettings) -> int:
         return length_of(reading.lateness or ("10s" if self.live_stamps and not reading.arrived else "0s"))
 

@@ -3,15 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, partial
 from typing import Any
 
 import polars as pl
 
-from headwater.formats import piece
+from headwater.formats.files.lines import table_of_lines
 from headwater.formats.files.text import Text
 from headwater.formats.nested import MOST_FIELDS, as_series, plain_name
 from headwater.formats.piece import FAULT, LINE, Piece, piece_of
@@ -24,7 +21,6 @@ _PAIR, _TAG = re.compile(_FIELD), re.compile(rf"(?<!\\),({_NAME})=({_NAME})")
 _ANNOTATIONS = (b"#group,", b"#datatype,", b"#default,", b",result,table,")
 _NO_DATA = ("", "result", "table", "_start", "_stop")
 _BOOLEANS = {"t": True, "true": True, "f": False, "false": False}
-_BYTES_PER_CELL = 10
 
 
 def recognises(start: bytes) -> bool:
@@ -37,17 +33,7 @@ def table(text: Text, settings: FileSettings) -> Piece:
     if text.start.startswith(_ANNOTATIONS):
         rows = _annotated(text.read().decode(), tags)
         return piece_of(rows, text.name, key=_key(rows, tags, "_time"), format="InfluxDB annotated CSV")
-
-    def chunks() -> Iterator[pl.DataFrame]:
-        number = 1
-        for block in text.blocks(_BYTES_PER_CELL * piece.CHUNK_CELLS):
-            lines = block.decode(errors="replace").split("\n")[:-1]
-            yield _points(lines, number, tags)
-            number += len(lines)
-
-    first, *more = islice(chunks(), 2)
-    start = piece_of(first, text.name, key=_key(first, tags, "time"), format="InfluxDB line protocol")
-    return replace(start, chunks=chunks, may_widen=True) if more else start
+    return table_of_lines(text, "InfluxDB line protocol", partial(_points, tags), lambda rows: _key(rows, tags, "time"))
 
 
 def _key(rows: pl.DataFrame, tags: dict[str, None], time: str) -> list[str]:
@@ -64,10 +50,10 @@ def _key(rows: pl.DataFrame, tags: dict[str, None], time: str) -> list[str]:
     return key
 
 
-def _points(lines: list[str], first: int, tags: dict[str, None]) -> pl.DataFrame:
+def _points(tags: dict[str, None], lines: list[bytes], first: int) -> pl.DataFrame:
     """Lines with the same series and time are one point."""
     points: dict[Any, dict[str, Any]] = {}
-    for number, line in enumerate(map(str.strip, lines), first):
+    for number, line in enumerate((raw.decode(errors="replace").strip() for raw in lines), first):
         if found := _LINE.fullmatch(line):
             series = _series(found[1])
             tags.update(dict.fromkeys(series))

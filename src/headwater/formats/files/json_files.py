@@ -1,16 +1,13 @@
 """JSON and JSON Lines."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import msgspec
 import polars as pl
 
 from headwater.core.errors import HeadwaterError
-from headwater.formats import piece
+from headwater.formats.files.lines import table_of_lines
 from headwater.formats.files.text import Text
 from headwater.formats.nested import DEEPEST, MOST_FIELDS, TooComplexError, as_series, flat, parse_json
 from headwater.formats.piece import FAULT, LINE, Piece, piece_of
@@ -19,7 +16,6 @@ from headwater.formats.settings import FileSettings
 from headwater.formats.stated_zones import zone_among
 
 _START = re.compile(rb'(?:(?:#|//|```).*\n\s*)*(\{\s*["}]|\[\s*[\[{\]])')
-_BYTES_PER_CELL = 10
 _MOST_CELLS = 200_000_000
 
 
@@ -41,17 +37,11 @@ def table(text: Text, settings: FileSettings) -> Piece:
                 zone=zone_among(document.items() if type(document) is dict else ()),
             )
 
-    def chunks() -> Iterator[pl.DataFrame]:
-        number = 1
-        for block in text.blocks(_BYTES_PER_CELL * piece.CHUNK_CELLS):
-            lines = block.split(b"\n")[:-1]
-            wanted = ((n, line) for n, line in enumerate(lines, number) if line.strip()[:1] not in b"#/`")
-            yield _frame([(n, parse_json(line.rstrip(b", \r"))) for n, line in wanted], settings)
-            number += len(lines)
+    def parse(lines: list[bytes], first: int) -> pl.DataFrame:
+        wanted = ((n, line) for n, line in enumerate(lines, first) if line.strip()[:1] not in b"#/`")
+        return _frame([(n, parse_json(line.rstrip(b", \r"))) for n, line in wanted], settings)
 
-    first, *more = islice(chunks(), 2)
-    start = piece_of(first, text.name, format="JSON Lines")
-    return replace(start, chunks=chunks, may_widen=True) if more else start
+    return table_of_lines(text, "JSON Lines", parse)
 
 
 def _whole(data: bytes, document: Any) -> Any:
