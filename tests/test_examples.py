@@ -24,7 +24,7 @@ def test_an_example_flow_fills_its_sinks(name, tmp_path):
 
 
 def test_the_pipeline_example_raises_one_alarm(capsys):
-    runpy.run_path(ROOT / "examples/pipeline.py")
+    runpy.run_path(str(ROOT / "examples/pipeline.py"))
     assert capsys.readouterr().out == "kitchen has been warm for half an hour at 00:50\n"
 
 
