@@ -53,7 +53,7 @@ $(UV):
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[demo,kafka,sql]"
+	$(INSTALL) --editable ".[batch,demo,kafka,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

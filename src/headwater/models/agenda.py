@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headwater.core.batch import Floats, Ints, Records
+from headwater.core.batch import Floats, Ints, Record, Records
+from headwater.core.kernel import hot
 
 WORKING, WEEKEND, HOLIDAY = range(3)
 
@@ -26,8 +27,9 @@ ISSUE = np.dtype(
 MEDIAN, MEAN, LOWER, UPPER, LAST_DAY, LAST_WEEK = range(6)
 """The rows of `Agenda.answers`."""
 
-ERROR, SPREAD = range(2)
-"""The rows of `Agenda.outcomes`: the reading less the mean forecast for it, and that forecast's interval width."""
+ERROR, SPREAD, PLACE = range(3)
+"""The rows of `Agenda.outcomes`: the reading less the mean forecast for it; that forecast's interval width; and the
+reading's place, which is 0 at the median and -1 and 1 at the interval's ends."""
 
 
 class Lessons(NamedTuple):
@@ -50,3 +52,13 @@ class Agenda(NamedTuple):
     """Indexed [column, issue]: what other streams measured last."""
     answers: Floats
     outcomes: Floats
+    """All NaN at first, and still for the lessons that were never asked for."""
+    history: Records
+    """For another model to work with, what the device's past says about each question. Empty if that is not wanted."""
+
+
+@hot
+def note_outcome(outcomes: Floats, lesson: int, value: float, answer: Record) -> None:
+    outcomes[ERROR, lesson], outcomes[SPREAD, lesson] = value - answer.mean, answer.upper - answer.lower
+    reach = answer.upper - answer.median if value > answer.median else answer.median - answer.lower
+    outcomes[PLACE, lesson] = (value - answer.median) / reach if reach > 0 else np.nan

@@ -14,7 +14,8 @@ from headwater.core.settings import PositiveLength, TimeOfDay, time_of_day
 from headwater.core.state import TIMER, Fixed, State
 from headwater.core.times import ALWAYS, DAY, FIXED, WEEK, describe_length, parse_period
 from headwater.models.agenda import CELL, ISSUE, Agenda, Lessons
-from headwater.models.forecaster import Forecaster
+from headwater.models.default.forecaster import Forecaster
+from headwater.models.default.history import HISTORY
 from headwater.operators.features.counters import COUNTER
 from headwater.operators.features.lookup import Lookup, SettingsWithSides, UsesSides
 from headwater.operators.learn import schedule
@@ -95,7 +96,7 @@ class Forecast(UsesSides):
         count, planned, flags = schedule.plan(memory, rows, turn, self.rules, self.zones, self.zone_of.values, room)
         taught = schedule.Taught._make(array[:count] for array in room)
         issues, out = self._questions(planned.astype(np.int64))
-        slots, results = rows.slot[taught.row], np.empty((len(ACTUALS), count))
+        slots, results = rows.slot[taught.row], np.full((len(ACTUALS) + 1, count), np.nan)
         self.model.run(
             state,
             Agenda(
@@ -106,10 +107,11 @@ class Forecast(UsesSides):
                 _side_values(state, self.measured, issues["slot"].copy(), *[issues["moment"].copy()] * 2),
                 answers=out.values,
                 outcomes=results[1:],
+                history=np.empty(0, HISTORY),
             ),
         )
         results[0] = taught.value
-        actuals = Batch(slots, taught.time, rows.known[taught.row], taught.time, results).where(taught.opens)
+        actuals = Batch(slots, taught.time, rows.known[taught.row], taught.time, results[:-1]).where(taught.opens)
         made = {"out": out, "actuals": actuals}
         return made | {"rejected": with_flags(rejected_rows(rows, NO_INTS), flags)} if len(flags) else made
 

@@ -13,12 +13,23 @@ from headwater.core.batch import Floats, Record, Records
 from headwater.core.kernel import hot, kernel, part
 from headwater.core.queues import Arrays
 from headwater.core.state import Fixed, Layout, Ragged, State
-from headwater.models import analogues, covariates, experts, features, fence, profiles, regression, samples, spread
-from headwater.models.agenda import ERROR, LAST_DAY, LAST_WEEK, LOWER, MEAN, MEDIAN, SPREAD, UPPER, Agenda, Lessons
-from headwater.models.experts import Experts
-from headwater.models.net import Singles
-from headwater.models.past import EARLY, RECENT, Past, hold_back, remember
-from headwater.models.samples import Sample
+from headwater.models import fence, waiting
+from headwater.models.agenda import LAST_DAY, LAST_WEEK, LOWER, MEAN, MEDIAN, UPPER, Agenda, Lessons, note_outcome
+from headwater.models.default import (
+    analogues,
+    covariates,
+    experts,
+    features,
+    history,
+    profiles,
+    regression,
+    samples,
+    spread,
+)
+from headwater.models.default.experts import Experts
+from headwater.models.default.net import Singles
+from headwater.models.default.past import EARLY, RECENT, Past, hold_back, remember
+from headwater.models.default.samples import Sample
 
 _DEVICE = np.dtype(
     [
@@ -107,14 +118,15 @@ def _run(memory: _Memory, tables: Arrays, agenda: Agenda, desk: _Desk) -> None:
         if lesson < end:
             slot, step = lessons.slot[lesson], lessons.step[lesson]
         else:
-            slot, step = agenda.issues[i].slot, agenda.issues[i].step
+            issue = agenda.issues[i]
+            slot, step = issue.slot, issue.step
             place = slot * _TABLES + _KEPT
-            tables[place] = samples.with_room(tables[place], agenda.issues[i], desk.sample.whole)
+            tables[place] = waiting.with_room(tables[place], issue.count, issue.stale, desk.sample.whole)
         device, first, future = memory.device[slot], slot * _TABLES, memory.future[slot]
         if device.step != step:
             _resize(device, tables, first, step, len(future), desk.priors)
-        day, history = tables[first + _PROFILES], tables[first + _HISTORY]
-        own = Past(step, device.fence, memory.early[slot], device.recent, device.likeness, day, history)
+        day, days = tables[first + _PROFILES], tables[first + _HISTORY]
+        own = Past(step, device.fence, memory.early[slot], device.recent, device.likeness, day, days)
         panel = Experts(device.panel, memory.line[slot], memory.weights[slot], memory.replay[slot])
         model = _Model(device, own, tables[first + _SUMS], tables[first + _KEPT], future, memory.measured[slot], panel)
         if lesson < end:
@@ -147,9 +159,9 @@ def _learn(model: _Model, agenda: Agenda, start: int, end: int, desk: _Desk) -> 
     head, bounds = desk.sample.head[0], model.past.fence
     for lesson in range(start, end):
         cell, value = agenda.lessons.cells[lesson], agenda.lessons.value[lesson]
-        asked = samples.take(model.kept, cell.time, desk.sample.whole)
-        agenda.outcomes[ERROR, lesson] = value - head.mean if asked else np.nan
-        agenda.outcomes[SPREAD, lesson] = head.upper - head.lower if asked else np.nan
+        asked = waiting.take(model.kept, cell.time, desk.sample.whole)
+        if asked:
+            note_outcome(agenda.outcomes, lesson, value, head)
         if not fence.is_ready(bounds):
             hold_back(model.past, cell, value)
         elif fence.admit(bounds, value):
@@ -193,11 +205,13 @@ def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
             median = regression.corrected(head.guess, model.sums, sample.x)
         head.median = max(fence.within_reach(own.fence, median), floor)
         spread.surround(head, model.device.spread, own.profiles[place], lead, own.fence.spread, floor)
-        samples.keep(model.kept, cell.time, sample.whole)
+        waiting.keep(model.kept, cell.time, sample.whole)
         out[MEDIAN, question], out[MEAN, question] = head.median, head.mean
         out[LOWER, question], out[UPPER, question] = head.lower, head.upper
         out[LAST_DAY, question] = analogues.last_day(own.likeness, own.history[place])
         out[LAST_WEEK, question] = analogues.last_week(own.likeness, own.history[place], cell)
+        if len(agenda.history):
+            history.describe(agenda.history[question], own, place, cell, head.guess)
 
 
 @hot

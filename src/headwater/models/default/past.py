@@ -7,8 +7,9 @@ import numpy as np
 from headwater.core.batch import Floats, Record, Records
 from headwater.core.kernel import hot
 from headwater.core.times import DAY
-from headwater.models import analogues, fence, profiles
+from headwater.models import fence
 from headwater.models.agenda import CELL
+from headwater.models.default import analogues, profiles
 
 RECENT = np.dtype(
     [

@@ -1,20 +1,11 @@
-"""A model's own questions, kept in a queue by time until their readings arrive.
-
-The sample being worked on lies in a buffer of floats, whose parts `Sample` shows by name.
-"""
+"""All about one question, in a buffer of floats whose parts `Sample` shows by name."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from headwater.core import queues
-from headwater.core.batch import Floats, Record, Records
-from headwater.core.kernel import hot, part
-from headwater.models import covariates, features
-from headwater.models.chance import draw
-
-# A row of the queue: its time, how often that was asked for, and from there on the sample.
-_TIME, _ASKED, _CONTENT = range(3)
+from headwater.core.batch import Floats, Records
+from headwater.models.default import covariates, features
 
 _HEAD = np.dtype(
     [
@@ -71,40 +62,3 @@ def blank(future: int, measured: int) -> Sample:
     pieces = np.split(whole, list(ends.values())[:-1])
     views = {name: piece.view(parts[name][0]) for name, piece in zip(parts, pieces, strict=True)}
     return Sample(whole, x=whole[ends["values"] : ends["measured"]], inputs=whole[ends["measured"] :], **views)
-
-
-@part
-def with_room(kept: Floats, issue: Record, sample: Floats) -> Floats:
-    """The queue without the samples whose readings are overdue, and with room for an issue's."""
-    queues.set_bounds(kept, queues.first_after(kept, _TIME, float(issue.stale)), queues.tail(kept))
-    return queues.with_room(kept, issue.count, _CONTENT + len(sample))
-
-
-@hot
-def keep(kept: Floats, time: int, sample: Floats) -> None:
-    """Of several samples for the same time, each is equally likely to be the one that stays."""
-    row, _ = queues.row_with(kept, _TIME, float(time))
-    kept[row, _ASKED] += 1
-    asked = int(kept[row, _ASKED])
-    # The choice depends on the time alone, so all devices learn from the same issue and their errors can be summed.
-    if asked == 1 or draw(time + asked, asked) == 0:
-        _copy(sample, kept[row][_CONTENT:])
-
-
-@hot
-def take(kept: Floats, time: int, sample: Floats) -> bool:
-    """Remove the samples up to a time. If one is for that very time, put it into the buffer."""
-    head, tail = queues.head(kept), queues.tail(kept)
-    while head < tail and kept[head, _TIME] < time:
-        head += 1
-    found = head < tail and kept[head, _TIME] == time
-    queues.set_bounds(kept, head + found, tail)
-    if found:
-        _copy(kept[head][_CONTENT:], sample)
-    return found
-
-
-@hot
-def _copy(source: Floats, target: Floats) -> None:
-    for field in range(len(source)):
-        target[field] = source[field]

@@ -11,12 +11,13 @@ import numpy as np
 from headwater.core.batch import Floats, Record, Records
 from headwater.core.kernel import hot
 from headwater.core.times import DAY
-from headwater.models import fence, net, profiles, ridge
-from headwater.models.features import Fades
+from headwater.models import fence, ridge
+from headwater.models.default import net, profiles
+from headwater.models.default.features import Fades
+from headwater.models.default.net import Singles
+from headwater.models.default.samples import Sample
 from headwater.models.fence import limited, standardized
 from headwater.models.interval import haste
-from headwater.models.net import Singles
-from headwater.models.samples import Sample
 
 SCORES = np.dtype([("count", "f8"), ("regression", "f8"), ("line", "f8"), ("net", "f8")])
 """Each expert's mean absolute error."""

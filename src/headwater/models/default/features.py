@@ -10,9 +10,9 @@ import numpy as np
 from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
 from headwater.core.times import DAY
-from headwater.models import analogues, profiles
-from headwater.models.past import Past
-from headwater.models.profiles import clipped
+from headwater.models.default import analogues, profiles
+from headwater.models.default.past import Past
+from headwater.models.default.profiles import clipped
 
 PRIORS = {
     # Past days.

@@ -8,7 +8,8 @@ import numpy as np
 from headwater.core.batch import Floats, Record, Records
 from headwater.core.kernel import hot
 from headwater.core.times import DAY
-from headwater.models import fence, profiles
+from headwater.models import fence
+from headwater.models.default import profiles
 from headwater.models.fence import standardized
 
 FUTURE_PRECISIONS = {

@@ -8,7 +8,8 @@ import numpy as np
 
 from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
-from headwater.models import interval, profiles
+from headwater.models import interval
+from headwater.models.default import profiles
 
 _LEAD_CLASSES = 8  # 1 step, 2 to 3, 4 to 7, ...
 
