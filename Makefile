@@ -22,7 +22,7 @@ lint: .venv/has-lint
 docs: .venv/has-demo
 	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; text = reference(); open('docs/reference.md', 'w').write(text)"
 
-benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka .tools/quix .tools/base
+benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka .tools/moa .tools/quix .tools/base
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install-check: $(UV)
@@ -32,9 +32,11 @@ constraints: $(UV)
 	$(UV) pip compile --quiet pyproject.toml --all-extras --group test --group lint --group benchmarks --upgrade \
 		--universal --python-version 3.11 --no-header --no-annotate --output-file constraints.txt
 
-.tools/kafka: tests/kafka-server.xml | $(UV)
+.tools/kafka: tests/kafka-server.xml
+.tools/moa: benchmarks/moa.xml
+.tools/kafka .tools/moa: | $(UV)
 	rm -rf $@ $@.part
-	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $@.part)
+	mvn --quiet --batch-mode --file $^ dependency:copy-dependencies -DoutputDirectory=$(abspath $@.part)
 	mv $@.part $@
 
 # Quix Streams, a peer, needs other versions of some libraries than we do.

@@ -16,6 +16,7 @@ from headwater.engine.engine import Engine
 from headwater.flow import registry
 from headwater.flow.flow import Flow
 from headwater.formats.frames import to_frame
+from headwater.learners.registry import MODELS
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SOURCES = {"meters": {}, "weather": {"delay": "10m"}, "outlook": {"delay": "2h"}}
@@ -37,18 +38,44 @@ MORE = {
     "outliers, kmeans": "s: {type: outliers, input: meters, how: kmeans, window: 60, clusters: 2}",
     "forecast, often": "r: {type: resample, input: meters, every: 2h}\n"
     "s: {type: forecast, input: r, horizon: 12h, every: 4h}",
+    "forecast, quantiles": "s: {type: forecast, input: meters, quantiles: [0.01, 0.3, 0.8]}",
+    "forecast, other model": "s: {type: forecast, input: meters, with: [weather, outlook], every: 12h, model: tree}",
+    "forecast, for the fleet": "s: {type: forecast, input: meters, model: least_squares, per: fleet, top: 5}",
+    "drift, page_hinkley": "s: {type: drift, input: meters, how: page_hinkley}",
+    "learn, labels apart": "r: {type: resample, input: meters, every: 3h, how: max}\n"
+    "s: {type: learn, input: meters, labels: r, target: load, ahead: 3h, model: least_squares}",
+    "learn, classes for the fleet": "d: {type: derive, input: meters, columns: {busy: load > 3}}\n"
+    "s: {type: learn, input: d, target: busy, within: 2h, per: fleet, model: logistic}",
 }
-CASES = {
-    name: re.search(r"```yaml\n(.*?)```", registry.find("step", name).__doc__, re.DOTALL)[1]
-    for name in registry.type_names("step")
-} | MORE
+DATED = "d: {type: calendar, input: meters, features: [time_of_day, weekend]}\n"
+
+
+def example(code):
+    return re.search(r"```yaml\n(.*?)```", code.__doc__, re.DOTALL)[1]
+
+
+MORE |= {
+    f"learn, {name}": DATED + f"s: {{type: learn, input: d, target: load, ahead: 2h, {example(MODELS.find(name))}}}"
+    for name in MODELS.names()
+    if name not in ("http", "logistic")  # the first needs a server, and the second has its case above
+}
+CASES = {name: example(registry.find("step", name)) for name in registry.type_names("step")} | MORE
 
 
 @pytest.fixture(params=CASES)
 def flow(request):
     sources = {name: {"type": "input", **settings} for name, settings in SOURCES.items()}
     steps = YAML(typ="safe").load(CASES[request.param])
-    return Flow({"timezone": "Europe/Berlin", "holidays": "DE", "sources": sources, "steps": steps}, EXAMPLES)
+    return Flow(
+        {
+            "timezone": "Europe/Berlin",
+            "holidays": "DE",
+            "location": "52.5,13.4" if "sun" in request.param or "quantiles" in request.param else None,
+            "sources": sources,
+            "steps": steps,
+        },
+        EXAMPLES,
+    )
 
 
 def tables(days=21):
@@ -71,7 +98,7 @@ def last(flow):
 
 
 def crosses_keys(flow):
-    return any(step.code.crosses_keys for step in flow.steps.values())
+    return any(step.operator.crosses_keys for step in hw.check(flow, tables()).steps)
 
 
 class Driver:
@@ -154,7 +181,8 @@ def test_a_key_alone_equals_that_key_among_others(flow):
     alone = Driver(flow, tables()).feed(tables() | {"meters": tables()["meters"].filter(ours)}, START, end).output()
     among = Driver(flow, tables()).feed(tables(), START, end).output()
     assert alone.height
-    if not crosses_keys(flow) or among.filter(ours).height:
+    shares_a_model = getattr(flow.steps[last(flow)].settings, "per", None) == "fleet"
+    if not shares_a_model and (not crosses_keys(flow) or among.filter(ours).height):
         assert_same(alone.filter(ours), among.filter(ours))
 
 
@@ -193,6 +221,13 @@ def test_wild_values_do_no_lasting_harm(flow):
     clean, hurt = (
         hw.run(flow, data)[last(flow)].filter(pl.col("time") > START + 50 * DAY) for data in (inputs, damaged)
     )
+    if figure := next((name for name in ("mae", "accuracy", "level") if name in clean), None):
+        assert hurt[figure].mean() == pytest.approx(clean[figure].mean(), rel=0.05)
+        return
+    if "fallback" in clean:  # such a model's single answers turn on small things
+        errors = [(rows["forecast"] - rows["actual"]).abs().mean() for rows in (hurt, clean)]
+        assert errors[0] < 1.05 * errors[1]
+        return
     learns = any(step.type == "forecast" for step in flow.steps.values())
     assert_frame_equal(hurt, clean, rel_tol=0.15 if learns else 1e-9, abs_tol=1e-9)
 

@@ -11,13 +11,13 @@ import polars as pl
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, quoted, suggest
 from headwater.core.times import LATEST
+from headwater.core.validation import validated
 from headwater.engine.backtest import Options, backtest
 from headwater.engine.intake import given_paths, given_pieces, sample_layout
 from headwater.engine.ledger import stored_layouts
 from headwater.engine.results import Results
 from headwater.flow.document import dump_document
 from headwater.flow.flow import Flow
-from headwater.flow.validation import validated
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout
 from headwater.formats.piece import Piece
 from headwater.formats.rows import RowReader

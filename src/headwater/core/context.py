@@ -4,17 +4,20 @@ import glob
 import importlib
 import importlib.util
 import os
+import pickle
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
-from headwater.core.batch import Ints
+import numpy as np
+
+from headwater.core.batch import Floats, Ints
 from headwater.core.days import Calendars
 from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.core.keys import Keys, PerKey, Texts
-from headwater.core.settings import VARIABLE
+from headwater.core.settings import VARIABLE, coordinates
 from headwater.core.zones import zone_tables
 
 
@@ -35,6 +38,11 @@ class Context:
     retention: str | None = None
     now: Callable[[], int | None] = lambda: None
     """In a live run, the present. Each answer goes into the input log, so a replay gets the same."""
+    outside: Callable[[bytes, Callable[[], bytes]], bytes] = lambda occasion, ask: ask()
+    """Asks another program. In a live run its reply goes into the input log, under the occasion."""
+    models: str = "models"
+    """The folder of the model store."""
+    location: str | None = None
 
     def expanded(self, text: str, setting: str) -> str:
         """A setting's value or, if that is written like `$NAME`, the environment variable's."""
@@ -75,6 +83,10 @@ class Context:
         except Exception as error:
             raise HeadwaterError(f'"{reference}" cannot be loaded: {type(error).__name__}: {error}') from error
 
+    def unpickled(self, content: bytes) -> Any:
+        """This runs code, like `code`. It is only for state that the user has said to trust."""
+        return pickle.loads(content)
+
     def attribute(self, name: str, setting: str) -> dict[str, str]:
         """One column of the table of devices, by key."""
         found = {key: device[name] for key, device in self.devices.items() if name in device}
@@ -97,6 +109,19 @@ class Context:
         """The tables of all zones in use, and which is each device's."""
         names = sorted({self.timezone, *map(self.zone_name, self.devices)})
         return zone_tables(names), self.keys.derive(lambda key: names.index(self.zone_name(key)))
+
+    @cached_property
+    def locations(self) -> tuple[Floats, PerKey] | None:
+        """The latitudes and longitudes in use, or NaN, and which are each device's. None if there are none at all."""
+
+        def location(key: str) -> str | None:
+            return self.devices.get(key, {}).get("location", self.location)
+
+        places = {
+            text: place for place, text in enumerate({self.location: 0} | dict.fromkeys(map(location, self.devices)))
+        }
+        table = np.array([coordinates(text) if text else (np.nan, np.nan) for text in places])
+        return (table, self.keys.derive(lambda key: places[location(key)])) if any(places) else None
 
     def calendars(self, closed: Iterable[str] = ()) -> tuple[Calendars, PerKey]:
         """The calendars of all regions in use, with some more closed days, and which is each device's."""

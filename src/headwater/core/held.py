@@ -53,6 +53,14 @@ def release_known(held: Arrays, slots: Ints, until: Ints, width: int, due: Ints)
 
 
 @kernel
+def trim(held: Arrays, slots: Ints, most: int) -> None:
+    """Drop the oldest rows of queues that are longer."""
+    for slot in slots:
+        queue = held[slot]
+        queues.set_bounds(queue, max(queues.head(queue), queues.tail(queue) - most), queues.tail(queue))
+
+
+@kernel
 def _count_known(held: Arrays, slots: Ints, until: Ints, counts: Ints, due: Ints) -> None:
     for i in range(len(slots)):
         queue = held[slots[i]]

@@ -62,6 +62,8 @@ class Operator(ABC):
     state_depends_on: object = None
     """By default a step's state fits only the settings and inputs that made it. A step that has learned nothing from
     them can name less here, and keeps its state through any edit that leaves this value the same."""
+    also_depends_on: object = None
+    """What shapes its state besides its settings and inputs, such as the version of a stored model."""
     fan_out: float = 1.0
     """About how many rows come out for one that goes in. The engine sizes batches by it."""
 
@@ -78,6 +80,10 @@ class Operator(ABC):
 
     def remarks(self, state: State) -> list[str]:
         """At the end of a run on files: signs of a mistake that no single row showed."""
+        return []
+
+    def conclude(self, state: State) -> list[str]:
+        """When a run ends or is stopped: store what is to outlast it, and say so."""
         return []
 
     def excuse(self, state: State, slots: Ints, length: int) -> None:

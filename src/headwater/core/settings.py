@@ -81,6 +81,22 @@ def _check_time_of_day(text: str) -> str:
     return text
 
 
+def coordinates(text: str) -> tuple[float, float]:
+    try:
+        latitude, longitude = map(float, text.split(","))
+    except ValueError:
+        latitude = longitude = 999
+    if not (abs(latitude) <= 90 and abs(longitude) <= 180):
+        raise ValueError(f'"{text}" is no location. Write degrees north and east, like 52.2,0.1 or -33.9,151.2')
+    return latitude, longitude
+
+
+def _location_as_text(value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    coordinates(text)
+    return text
+
+
 def check_secret(value: Any) -> str:
     if not isinstance(value, str) or not VARIABLE.fullmatch(value):
         raise ValueError("flows are stored and shared, so name an environment variable here, like $BROKER_PASSWORD")
@@ -105,6 +121,7 @@ class _OneWillDo:
 Length = Annotated[str, BeforeValidator(_length_as_text), AfterValidator(_check_length), Field(examples=["10s", "3h"])]
 PositiveLength = Annotated[Length, AfterValidator(_check_positive)]
 Zone = Annotated[str, AfterValidator(check_zone)]
+Location = Annotated[str, BeforeValidator(_location_as_text, json_schema_input_type=str | tuple[float, float])]
 TimeOfDay = Annotated[str, AfterValidator(_check_time_of_day)]
 Secret = Annotated[str, BeforeValidator(check_secret)]
 """The name of an environment variable, which `Context.expanded` reads."""

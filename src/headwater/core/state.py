@@ -1,7 +1,8 @@
 """An operator's memory: it declares a layout, and the engine grows, frees, saves and moves the slots."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -48,7 +49,7 @@ class Fixed:
 
     dtype: DTypeLike
     shape: tuple[int, ...] = ()
-    start: float | Mapping[str, float] = field(default_factory=dict)
+    start: float | Mapping[str, float | tuple[float, ...]] = field(default_factory=dict)
 
     def grown(self, data: NDArray[Any] | None, capacity: int) -> NDArray[Any]:
         grown, old = np.zeros((capacity, *self.shape), self.dtype), 0 if data is None else len(data)
@@ -145,6 +146,35 @@ class Objects:
     def load(self, data: list[Any], slots: Ints, saved: Saved) -> None:
         for slot, value in zip(slots, from_bytes(saved["json"]), strict=True):
             data[slot] = value
+
+
+@dataclass(frozen=True)
+class Packed(Objects):
+    """A list with a Python value per slot, None at first, and the functions that turn one into bytes and back."""
+
+    name: str
+    pack: Callable[[Any], bytes]
+    unpack: Callable[[bytes], Any]
+
+    def describe(self) -> str:
+        return self.name
+
+    def save(self, data: list[Any], slots: Ints) -> Saved:
+        packs = [b"" if data[slot] is None else self.pack(data[slot]) for slot in slots]
+        return {"lengths": np.array([*map(len, packs)], np.int64), "bytes": np.frombuffer(b"".join(packs), np.uint8)}
+
+    def load(self, data: list[Any], slots: Ints, saved: Saved) -> None:
+        for slot, pack in zip(slots, np.split(saved["bytes"], saved["lengths"].cumsum())[:-1], strict=True):
+            data[slot] = self.unpack(pack.tobytes()) if len(pack) else None
+
+
+def pack_arrays(arrays: Saved) -> bytes:
+    np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
+    return file.getvalue()
+
+
+def unpack_arrays(content: bytes) -> Saved:
+    return dict(np.load(io.BytesIO(content), allow_pickle=False))
 
 
 _JSON_ONLY = "Keep only numbers, text, lists, and dicts with text keys in it"

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from headwater.core.batch import Ints
-from headwater.core.kernel import hot
+from headwater.core.kernel import hot, kernel
 from headwater.core.times import ALWAYS, DAY, DAYS, FIXED, MICROSECOND, NEVER, SECOND, Period
 
 _SINCE, _OFFSET = 0, 1
@@ -53,6 +53,14 @@ def to_local(zone: Ints, moment: int) -> int:
         else:
             high = middle
     return moment + zone[low, _OFFSET]
+
+
+@kernel
+def local_times(zones: Ints, zone_of: Ints, slots: Ints, moments: Ints) -> Ints:
+    local = np.empty(len(slots), np.int64)
+    for i in range(len(slots)):
+        local[i] = to_local(zones[zone_of[slots[i]]], moments[i])
+    return local
 
 
 @hot

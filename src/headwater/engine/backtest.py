@@ -111,7 +111,7 @@ class _Backtest:
             self.folder.commit(Checkpoint(about, self.engine.snapshot()), stored_parts(about))
         # 5. Flush.
         replay.finish()
-        self.results.notes += self.engine.remarks()
+        self.results.notes += self.engine.remarks() + self.engine.conclude()
         self.results.devices = {
             name: set(self.engine.keys.names[self.engine.newest(name) > ALWAYS]) for name in histories
         }

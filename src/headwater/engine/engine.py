@@ -100,6 +100,9 @@ class Engine:
     def remarks(self) -> list[str]:
         return [remark for node in self.graph.nodes for remark in node.operator.remarks(node.state)]
 
+    def conclude(self) -> list[str]:
+        return [remark for node in self.graph.nodes for remark in node.operator.conclude(node.state)]
+
     def snapshot(self, keys: Iterable[str] | None = None, constants: Iterable[float] | None = None) -> Saved:
         """The state of some keys, or of all. It names no slots, so any engine of the same plan can restore it.
 

@@ -29,6 +29,9 @@ class Merged(Operator):
     def remarks(self, state: State) -> list[str]:
         return self.inner.remarks(state)
 
+    def conclude(self, state: State) -> list[str]:
+        return self.inner.conclude(state)
+
     def excuse(self, state: State, slots: Ints, length: int) -> None:
         self.inner.excuse(state, slots, length)
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from headwater.core.days import check_region
 from headwater.core.errors import SettingError, quoted
-from headwater.core.settings import check_zone
+from headwater.core.settings import check_zone, coordinates
 from headwater.formats.files import tables_of
 from headwater.formats.piece import FAULT, LINE
 from headwater.formats.settings import FileSettings
 from headwater.formats.values import as_key
 
-_CHECKS = {"timezone": check_zone, "holidays": check_region}
+_CHECKS = {"timezone": check_zone, "holidays": check_region, "location": coordinates}
 
 
 def read_devices(path: Path) -> dict[str, dict[str, str]]:

@@ -18,13 +18,13 @@ from headwater.connectors.live import LiveSource
 from headwater.core.context import Context
 from headwater.core.days import Days, Region
 from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
-from headwater.core.settings import PositiveLength, Settings, Several, Zone
+from headwater.core.settings import Location, PositiveLength, Settings, Several, Zone
 from headwater.core.times import MICROSECOND, describe_length
+from headwater.core.validation import validated
 from headwater.flow import registry
 from headwater.flow.devices import check_devices, read_devices
 from headwater.flow.document import Place, read_document
 from headwater.flow.registry import Role
-from headwater.flow.validation import validated
 
 FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
 
@@ -44,8 +44,13 @@ class FlowSettings(Settings):
     closed: Several[Days] = []
     """More days that count as holidays, like `2024-12-24` or `2024-12-24..2025-01-02`."""
     devices: str | dict[str, dict[str, str]] | None = None
-    """A table of devices: a file with a column `key`, or attributes by key. `timezone` and `holidays` replace the
-    flow's for that device. Others, such as `group` or `station`, serve `by` and `via`."""
+    """A table of devices: a file with a column `key`, or attributes by key. `timezone`, `holidays` and `location`
+    replace the flow's for that device. Others, such as `group` or `station`, serve `by` and `via`."""
+    location: Location | None = None
+    """Where the devices are, as latitude and longitude in degrees north and east, like `52.2,0.1`. With it, forecasts
+    know where the sun is."""
+    models: str = "models"
+    """The folder of the [model store](models.md#the-model-store)."""
     forget_after: PositiveLength = "400d"
     """A device's state is dropped once it has been silent for this long, or up to half as long again."""
     retention: PositiveLength | None = None
@@ -121,7 +126,7 @@ class Flow:
 
     def context(self, state: Path | None = None) -> Context:
         """A new one for each engine, since it holds the engine's keys."""
-        own = self.settings.model_dump(include={"timezone", "holidays", "closed", "retention"})
+        own = self.settings.model_dump(include={"timezone", "holidays", "closed", "retention", "location", "models"})
         given = "timezone" in self.settings.model_fields_set or any("timezone" in d for d in self.devices.values())
         return Context(self.folder, zone_is_given=given, devices=self.devices, state=state, **own)
 

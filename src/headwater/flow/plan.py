@@ -96,14 +96,15 @@ class Plan:
     def fingerprints(self, pasts: Mapping[str, Any] = {}) -> dict[str, str]:
         """For each source and step, a value that changes when its state no longer fits. `pasts` are by source."""
         flow, streams, states = self.flow, {}, {}
-        calendars = flow.settings.model_dump(include={"timezone", "holidays", "closed"}), flow.devices
+        calendars = flow.settings.model_dump(include={"timezone", "holidays", "closed", "location"}), flow.devices
         for name, reader in self.readers.items():
             about = repr(self.schemas[name]), reader.lateness, bool(reader.reading.arrived), self.is_ordered(name)
             streams[name] = states[name] = _digest(about, pasts.get(name))
         for step in (step for step in self.steps if step.name in flow.steps):
             inputs = [streams[stream.partition(".")[0]] for stream in step.reads + step.looks_up]
             type_, own = flow.steps[step.name].type, step.operator.state_depends_on
-            streams[step.name] = _digest(type_, flow.steps[step.name].settings.model_dump(), calendars, inputs)
+            settings = flow.steps[step.name].settings.model_dump()
+            streams[step.name] = _digest(type_, settings, calendars, inputs, step.operator.also_depends_on)
             states[step.name] = streams[step.name] if own is None else _digest(type_, own, step.reads)
         return states
 

@@ -8,10 +8,11 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from headwater.core.validation import nested_models
 from headwater.flow import registry
 from headwater.flow.flow import FlowSettings
-from headwater.flow.validation import nested_models
 from headwater.formats.settings import ReadingSettings
+from headwater.learners.registry import MODELS
 
 
 def reference() -> str:
@@ -22,6 +23,7 @@ def _sections() -> Iterator[str]:
     yield "# Reference\n\nThis page is generated from the code by `make docs`."
     for role in registry.ROLES:
         yield f"{role.capitalize()}s: " + ", ".join(f"[{name}](#{name}-{role})" for name in registry.type_names(role))
+    yield "Models: " + ", ".join(f"[{name}](#{name}-model)" for name in MODELS.names())
     described: set[type] = set()
     yield "## The flow"
     yield from _tables(FlowSettings, described)
@@ -32,6 +34,9 @@ def _sections() -> Iterator[str]:
             code = registry.find(role, name)
             yield f"## `{name}` {role}\n\n{inspect.getdoc(code)}"
             yield from _tables(code.Settings, described, ReadingSettings.model_fields if role == "source" else ())
+    for name in MODELS.names():
+        yield f"## `{name}` model\n\n{inspect.getdoc(MODELS.find(name))}"
+        yield from _tables(MODELS.find(name).Settings, described)
 
 
 def _tables(model: type[BaseModel], described: set[type], shared: Collection[str] = ()) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """Finds components by their type's name. Other packages add theirs through entry points of the same groups."""
 
-from functools import cache
-from pkgutil import resolve_name
 from typing import Any, Literal, TypeAlias
+
+from headwater.core.plugins import Plugins
 
 Role: TypeAlias = Literal["source", "step", "sink"]
 ROLES: tuple[Role, ...] = ("source", "step", "sink")
@@ -25,6 +25,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "counter": "operators.clean.counter:Counter",
         "deduplicate": "operators.clean.deduplicate:Deduplicate",
         "derive": "operators.basic.derive:Derive",
+        "drift": "operators.events.drift:Drift",
         "drop_sparse": "operators.clean.drop_sparse:DropSparse",
         "fill": "operators.clean.fill:Fill",
         "filter": "operators.basic.filter:Filter",
@@ -33,11 +34,13 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "fuse": "operators.features.fuse:Fuse",
         "lag": "operators.features.lag:Lag",
         "latency": "operators.basic.latency:Latency",
+        "learn": "operators.learn.learn:Learn",
         "outliers": "operators.clean.outliers:Outliers",
         "python": "operators.basic.python:Python",
         "resample": "operators.features.resample:Resample",
         "scale": "operators.clean.scale:Scale",
         "select": "operators.basic.select:Select",
+        "sun": "operators.features.sun:Sun",
         "threshold": "operators.events.threshold:Threshold",
         "total": "operators.learn.total:Total",
         "window": "operators.features.window:Window",
@@ -51,20 +54,12 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
     },
 }
 _GROUPS = {"source": "headwater.sources", "step": "headwater.operators", "sink": "headwater.sinks"}
+_PLUGINS = {role: Plugins(_GROUPS[role], _BUILT_IN[role]) for role in ROLES}
 
 
 def type_names(role: Role) -> list[str]:
-    return sorted({*_BUILT_IN[role], *_installed(role)})
+    return _PLUGINS[role].names()
 
 
 def find(role: Role, name: str) -> Any:
-    """The component's class, or None. Only its own module is imported."""
-    reference = f"headwater.{_BUILT_IN[role][name]}" if name in _BUILT_IN[role] else _installed(role).get(name)
-    return resolve_name(reference) if reference else None
-
-
-@cache
-def _installed(role: Role) -> dict[str, str]:
-    from importlib.metadata import entry_points
-
-    return {point.name: point.value for point in entry_points(group=_GROUPS[role])}
+    return _PLUGINS[role].find(name)

@@ -1,6 +1,8 @@
 """The entries of the input log. A run's state and results follow from a checkpoint and these alone."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -48,10 +50,17 @@ class Present(_Record, tag=5):
     """A step has asked for the time while it worked on the record before."""
 
 
+class Reply(_Record, tag=6):
+    """What another program said to a step."""
+
+    occasion: bytes
+    content: bytes
+
+
 Record: TypeAlias = Start | Arrival | Tick | Jump | End
 
 encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Record | Present).decode
+_decode = msgspec.msgpack.Decoder(Record | Present | Reply).decode
 
 
 def lane_name(source: str, lane: str) -> str:
@@ -63,11 +72,31 @@ def read_records(log: Path, start: int) -> Iterator[tuple[int, Record, list[int]
     last: tuple[int, Record, list[int]] | None = None
     for number, entry in read_log(log, start):
         record = _decode(entry)
-        if not isinstance(record, Present):
+        if not isinstance(record, Present | Reply):
             if last:
                 yield last
             last = (number, record, [])
-        elif last:
+        elif last and isinstance(record, Present):
             last[2].append(record.now)
     if last:
         yield last
+
+
+class Replies:
+    """Answers steps from the log where it can. Else it asks and logs; or, if it cannot `append`, gives no reply."""
+
+    def __init__(self, log: Path, start: int, append: Callable[[bytes], object] | None) -> None:
+        self._log, self._start, self._append = log, start, append
+
+    def __call__(self, occasion: bytes, ask: Callable[[], bytes]) -> bytes:
+        digest = hashlib.blake2b(occasion, digest_size=16).digest()
+        if digest in self._logged or not self._append:
+            return self._logged.get(digest, b"")
+        content = ask()
+        self._append(encode(Reply(0, digest, content)))
+        return content
+
+    @cached_property
+    def _logged(self) -> dict[bytes, bytes]:
+        records = (_decode(entry) for _, entry in read_log(self._log, self._start))
+        return {record.occasion: record.content for record in records if isinstance(record, Reply)}

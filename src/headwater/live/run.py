@@ -78,6 +78,8 @@ class LiveRun:
             while not (self.options.stop.is_set() or (intake.ended and self._all_sent(saver))):
                 self._turn(intake, saver)
             self._save(intake, saver)
+            for remark in saver.processor.engine.conclude():
+                logger.info(remark)
             for outbox in saver.outboxes.values():
                 outbox.close(_DRAIN_SECONDS)
             self._report("stopped")

@@ -16,7 +16,7 @@ from headwater.live.history import Past, learn, stored_columns
 from headwater.live.intake import Bell, Intake, note_receipt, open_feeds, positions
 from headwater.live.outputs import Outputs
 from headwater.live.processor import Processor, Recall
-from headwater.live.records import Arrival, End, Record, Tick, read_records
+from headwater.live.records import Arrival, End, Record, Replies, Tick, read_records
 from headwater.live.saving import Saver
 from headwater.live.survey import Survey, WaitingError
 from headwater.live.targets import open_readings, open_targets
@@ -152,6 +152,7 @@ class Startup:
         )
         for outbox in outboxes.values():
             cleanup.callback(outbox.close)
+        plan.context.outside = Replies(self.log.folder, about["position"], self.log.append)
         processor = Processor(plan, Outputs(plan, targets), recall_from(feeds, self.pause), about["position"])
         return Saver(self.folder, self.log, processor, readings, outboxes, dict(about))
 

@@ -19,7 +19,7 @@ from headwater.live.intake import Bell, open_feeds
 from headwater.live.outbox import decode_entry
 from headwater.live.outputs import Outputs, Targets
 from headwater.live.processor import Processor
-from headwater.live.records import read_records
+from headwater.live.records import Replies, read_records
 from headwater.live.startup import saved_flow, saved_plan
 from headwater.live.status import Requests
 from headwater.live.targets import archive_sinks, retention_of
@@ -77,6 +77,7 @@ def verify(folder: StateFolder) -> Verdict:
     with ExitStack() as cleanup:
         bell, now = cleanup.enter_context(closing(Bell())), about["now"]
         feeds = open_feeds(flow, folder, {}, bell, cleanup, recall_only=True)
+        plan.context.outside = Replies(folder.log, start, None)
         processor = Processor(plan, outputs, lambda source, receipt: feeds[source].recall(receipt), start)
         processor.engine.restore(saved.arrays)
         processor.load(*saved)

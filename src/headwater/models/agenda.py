@@ -58,6 +58,13 @@ class Agenda(NamedTuple):
 
 
 @hot
+def lessons_before(agenda: Agenda, i: int) -> range:
+    """Those between an issue and the one before it. After the last issue comes one that stands for the end."""
+    start = agenda.issues[i - 1].learned if i else 0
+    return range(start, agenda.issues[i].learned if i < len(agenda.issues) else len(agenda.lessons.slot))
+
+
+@hot
 def note_outcome(outcomes: Floats, lesson: int, value: float, answer: Record) -> None:
     outcomes[ERROR, lesson], outcomes[SPREAD, lesson] = value - answer.mean, answer.upper - answer.lower
     reach = answer.upper - answer.median if value > answer.median else answer.median - answer.lower

@@ -66,8 +66,7 @@ def admit(fence: Record, value: float) -> bool:
     if not abs(value) < _HUGE:
         return False
     distance = abs(value - fence.center)
-    limit = _WILD * (1 + _YOUTH / fence.count) * fence.peak if fence.peak > 0 else _FIRST_LIMIT
-    if distance > limit:
+    if distance > limit(fence):
         fence.refused += 1
         if fence.refused >= _PATIENCE:
             fence.peak = 3 * fence.peak if fence.peak > 0 else _FIRST_LIMIT / _WILD
@@ -79,6 +78,12 @@ def admit(fence: Record, value: float) -> bool:
     fence.spread += (distance - fence.spread) / fence.count
     fence.peak = max(fence.peak * (1 - 1 / _PEAK_MEMORY), distance)
     return True
+
+
+@hot
+def limit(fence: Record) -> float:
+    """The greatest distance from the center that is not wild."""
+    return _WILD * (1 + _YOUTH / fence.count) * fence.peak if fence.peak > 0 else _FIRST_LIMIT
 
 
 @hot

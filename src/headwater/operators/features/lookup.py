@@ -78,7 +78,7 @@ class Lookup:
         if side.via and not schema.keyed:
             raise SettingError("with", f'"{side.input}" has no keys, so it applies to all devices. Leave out `via`')
         self.mapping = context.slots_named_by(context.attribute(side.via, "with")) if side.via else None
-        self._stream, self._asked, self._answered = side.input, 0, 0
+        self.stream, self._asked, self._answered = side.input, 0, 0
 
     def remarks(self) -> list[str]:
         if 2 * self._answered >= self._asked:
@@ -87,7 +87,7 @@ class Lookup:
         if self.schema.keyed:
             cause += ", and that its keys are theirs or are mapped to them by the table of devices"
         return [
-            f'"{self._stream}" had values for only {self._answered / self._asked:.0%} of its uses. Check that {cause}.'
+            f'"{self.stream}" had values for only {self._answered / self._asked:.0%} of its uses. Check that {cause}.'
         ]
 
     def receive(self, state: State, rows: Batch, present: int) -> None:

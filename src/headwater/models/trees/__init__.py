@@ -1,0 +1,1 @@
+"""Hoeffding trees and forests of them, in arrays of a fixed size."""
