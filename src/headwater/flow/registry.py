@@ -36,6 +36,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "latency": "operators.basic.latency:Latency",
         "learn": "operators.learn.learn:Learn",
         "outliers": "operators.clean.outliers:Outliers",
+        "period_end": "operators.learn.period_end:PeriodEnd",
         "python": "operators.basic.python:Python",
         "resample": "operators.features.resample:Resample",
         "scale": "operators.clean.scale:Scale",
