@@ -75,23 +75,27 @@ for name, years in YEARS.items():
     place = json.loads((folder / "place.json").read_text())
     readings, zone = without_gaps(pl.read_parquet(folder / "readings.parquet")), place["timezone"]
     truth = truths(readings, zone, PERIODS["year"])
+    midnights = pl.col("issued").dt.convert_time_zone(zone).dt.time() == pl.time(0)
+    truth = truth.filter(midnights, pl.col("issued") < pl.col("time"))
     scored, blind = (errors(forecasts(folder, place, "year", weather), truth) for weather in (True, False))
     for year, target in years.items():
         rows, title = scored.filter(year=year), f"{name} {year}"
-        midnights = truth.filter(pl.col("issued").dt.convert_time_zone(zone).dt.time() == pl.time(0), year=year)
         show(f"{title}: MAPE over pro-rata's", ratio(rows), at_most=target)
         show(f"{title}: the same without weather", ratio(blind.filter(year=year)))
         show(f"{title}: MAPE", 100 * rows["ours"].mean(), "%")
         show(f"{title}: pro-rata's MAPE", 100 * rows["theirs"].mean(), "%")
         show(f"{title}: under 10% from day", first_good_day(rows, "ours", zone))
         show(f"{title}: pro-rata under 10% from day", first_good_day(rows, "theirs", zone))
-        show(f"{title}: answered", rows.height / midnights.filter(pl.col("issued") < pl.col("time")).height)
+        show(f"{title}: answered", rows.height / truth.filter(year=year).height)
         show(f"{title}: coverage", rows["held"].mean())
     for until, period in PERIODS.items():
         out = forecasts(folder, place, until)
         rows, total = errors(out, truths(readings, zone, period)), out.filter(key="total").drop_nulls()
         if until != "year":
             show(f"{name}, {until}: MAPE over pro-rata's", ratio(rows))
+            # A few periods in which a home used almost nothing can decide the MAPE.
+            ours, theirs = ((rows[column] * rows["truth"]).sum() for column in ("ours", "theirs"))
+            show(f"{name}, {until}: absolute error over pro-rata's", ours / theirs)
             show(f"{name}, {until}: coverage", rows["held"].mean())
         if total.height:
             show(

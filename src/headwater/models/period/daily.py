@@ -36,11 +36,12 @@ STRETCH = np.dtype([("first", "i8"), ("days", "f8"), ("weights", "f8", (_PARTS,)
 _WANDER, _SWING_SIZE, _NOISE, _SHARE_NOISE = 0.008, 0.07, 0.06, 0.25
 _FADE = 0.82  # of the swing, each day
 
-# Before anything is learned. The cycle is expected to turn with the seasons, but its sign is left open.
+# Standard deviations of the state before anything is learned. The cycle's first cosine is wide and its sine narrow: it
+# is expected to turn with the seasons, and its sign is left open.
 _PRIOR = np.array(
     [
         *(2.0, _SWING_SIZE, 0.15, 0.03, 0.025),
-        *(0.13, 0.015),
+        *(0.15, 0.015),
         *(0.06 / harmonic for harmonic in range(2, _HARMONICS + 1) for _ in range(2)),
     ]
 )
@@ -57,7 +58,7 @@ _WAVES = np.array(
 _TRUSTED = 2.5  # standard deviations: a larger error moves the state no further
 _LARGEST = 3.0  # standard deviations, as they count for the unrest and the drift
 _UNREST_RATE, _UNREST_PRIOR, _CALMEST = 0.02, 5.0, 0.01
-_DRIFT_RATE, _SHIFT, _SHIFT_GAIN = 0.5, 2.0, 0.02  # large errors of one sign mean that the level has moved
+_DRIFT_RATE, _SHIFT, _SHIFT_GAIN = 0.5, 2.0, 0.01  # large errors of one sign mean that the level has moved
 
 
 @hot
@@ -109,11 +110,13 @@ def learn(model: Record, stretch: Record, used: float) -> None:
     model.size += min(stretch.days / min(model.days, _YEAR), 1.0) * (abs(rate) - model.size)
     _advance(model, stretch.first)
     mean, variance = _project(model, stretch)
-    surprise = (used - mean) / (model.size * np.sqrt(variance * model.unrest)) if model.size > 0 else 0.0
+    # Use may only have moved to another hour, so part of a day says little about the whole.
+    shifting = _SHARE_NOISE**2 * stretch.days * max(1 - stretch.days, 0.0)
+    surprise = (used - mean) / (model.size * np.sqrt((variance + shifting) * model.unrest)) if model.size > 0 else 0.0
     if seasoned:
         _note_surprise(model, min(max(surprise, -_LARGEST), _LARGEST), variance / stretch.days**2, stretch.days)
         mean, variance = _project(model, stretch)
-    variance *= max(1.0, abs(surprise) / _TRUSTED)
+    variance = (variance + shifting) * max(1.0, abs(surprise) / _TRUSTED)
     for i in range(_PARTS):
         model.state[i] += model.gain[i] * (used - mean) / variance
         for j in range(_PARTS):
@@ -150,7 +153,7 @@ def _project(model: Record, stretch: Record) -> tuple[float, float]:
     # The variance of the mean of an AR(1) process, less what the state knows of it.
     swings = (1 + _FADE - 2 * _FADE * fading) / (1 - _FADE) / length - lasting**2
     mean, variance = 0.0, days**2 * (_SWING_SIZE**2 * swings + _WANDER**2 * (lead + (length - 1) / 3))
-    variance += days * (_NOISE**2 + _SHARE_NOISE**2 * max(1 - days, 0.0))
+    variance += days * _NOISE**2
     for i in range(_PARTS):
         gain = 0.0
         for j in range(_PARTS):

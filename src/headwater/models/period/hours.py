@@ -18,7 +18,7 @@ HOURS = np.dtype(
 )
 
 _RATE = 0.07
-_EVEN = 0.02  # of a day's use is spread evenly, so that no hour is thought impossible
+_EVEN = 0.005  # of a day's use is spread evenly, so that no hour is thought impossible
 
 
 @hot

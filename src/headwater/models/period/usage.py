@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from headwater.core import days
 from headwater.core.batch import Ints, Record, Records
 from headwater.core.kernel import hot
-from headwater.core.state import Fixed
+from headwater.core.state import Fixed, State
 from headwater.core.times import DAY, DAYS, HOUR, MONTHS, Period
 from headwater.core.zones import next_boundary, to_local, weekday_of
 from headwater.models.fence import FENCE
@@ -31,8 +31,7 @@ _YEAR = Period(MONTHS, 12).length
 _LONGEST_FOR_HOURS, _LONGEST_FOR_WEATHER = 13 * HOUR, 36 * HOUR
 
 # Real use wanders more than the filter assumes, so the interval takes more standard deviations the further it looks.
-_REACH, _REACH_GROWTH = 1.15, 0.18
-_SKEW = 2.5  # standard deviations in that reach, as they count for the distance from the mean to the median
+_REACH, _REACH_GROWTH = 1.9, 0.1
 
 
 class Models(NamedTuple):
@@ -53,8 +52,9 @@ class Place(NamedTuple):
     calendar: NDArray[np.uint8]
 
 
-def models_in(state: dict[str, Records]) -> Models:
-    return Models(*(state[name] for name in LAYOUT), np.zeros(1, daily.DAILY), np.zeros(1, daily.STRETCH))  # type: ignore[call-arg]
+def models_in(state: State) -> Models:
+    room = {"draft": np.zeros(1, daily.DAILY), "stretch": np.zeros(1, daily.STRETCH)}
+    return Models(**{name: state[name] for name in LAYOUT}, **room)
 
 
 @hot
@@ -75,7 +75,7 @@ def learn(models: Models, slot: int, place: Place, start: int, end: int, used: f
 
 @hot
 def expect(models: Models, slot: int, place: Place, start: int, end: int) -> tuple[float, float, float]:
-    """The mean use between two moments, how far a 90% interval reaches from it, and that time's weight in days."""
+    """The mean use between two moments, its standard deviation, and that time's weight in days."""
     # The open day counts at once, but is learned for good only when it is complete.
     models.draft[0] = models.daily[slot]
     draft, stretch, lesson = models.draft[0], models.stretch[0], models.lesson[slot]
@@ -83,19 +83,24 @@ def expect(models: Models, slot: int, place: Place, start: int, end: int) -> tup
     daily.clear(stretch)
     _cover(stretch, models.hours[slot], place, start, end, np.nan)
     mean, deviation = daily.expect(draft, stretch)
-    reach = deviation * _REACH * max(stretch.days, 1.0) ** _REACH_GROWTH
-    return mean if _is_signed(lesson) else max(mean, 0.0), reach, stretch.days
+    return mean if _is_signed(lesson) else max(mean, 0.0), deviation, stretch.days
 
 
 @hot
-def bounds(models: Models, slot: int, mean: float, reach: float) -> tuple[float, float, float]:
+def bounds(models: Models, slot: int, mean: float, deviation: float, length: float) -> tuple[float, float, float]:
     """The median and the 90% interval. Use that cannot be negative is skewed like a log-normal variable."""
+    reach = deviation * _REACH * max(length, 1.0) ** _REACH_GROWTH
     if _is_signed(models.lesson[slot]):
         return mean, mean - reach, mean + reach
     if mean == 0:
         return 0.0, 0.0, reach
-    median = mean / np.sqrt(1 + min(reach / (_SKEW * mean), 1.0) ** 2)
+    median = mean / np.sqrt(1 + min(deviation / mean, 1.0) ** 2)
     return median, median * np.exp(-reach / mean), mean + reach
+
+
+@hot
+def is_taught(models: Models, slot: int) -> bool:
+    return models.lesson[slot].taught != 0
 
 
 @hot

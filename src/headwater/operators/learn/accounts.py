@@ -21,9 +21,8 @@ ACCOUNT = np.dtype(
         ("used", "f8"),
         ("guessed", "f8"),  # days for which the use is an estimate
         ("previous", "f8"),  # the total of the period before
-        ("asked", "i8"),  # the end of the period that was last forecast, with that forecast's mean and width
+        ("asked", "i8"),  # the end of the period that was last forecast, and that forecast's mean
         ("mean", "f8"),
-        ("spread", "f8"),
     ]
 )
 
@@ -57,33 +56,45 @@ def enter(actuals: Floats, books: Books, start: int, end: int, used: float, know
     if not is_open(account):
         account.since = account.upto = start
         account.end = _end_after(books, start)
-    return _share_out(_share_out(actuals, books, start, np.nan, known), books, end, used, known)
+    if start > account.upto:
+        actuals = _estimate(actuals, books, start, known)
+    if end > account.end:
+        return _share_out(actuals, books, end, used, known)
+    return _add(actuals, books, end, used, known)
+
+
+@part
+def _estimate(actuals: Floats, books: Books, end: int, known: int) -> Floats:
+    account = books.accounts[books.slot]
+    while account.upto < end:
+        stop = min(end, account.end)
+        expected, _, days = usage.expect(books.models, books.slot, books.place, account.upto, stop)
+        account.guessed += days
+        actuals = _add(actuals, books, stop, expected, known)
+    return actuals
 
 
 @part
 def _share_out(actuals: Floats, books: Books, end: int, used: float, known: int) -> Floats:
-    """Bring the account up to a moment. If that spans periods, each gets the part that the model expects of it."""
+    """Give each period that a reading spans the part that the model expects of it."""
     account = books.accounts[books.slot]
-    if end <= account.upto:
-        return actuals
-    exact, start = not np.isnan(used) and end <= account.end, account.upto
-    whole = 0.0 if exact else usage.expect(books.models, books.slot, books.place, start, end)[0]
-    left = used
+    whole, _, length = usage.expect(books.models, books.slot, books.place, account.upto, end)
     while account.upto < end:
-        stop, amount = min(end, account.end), left
-        if not exact:
-            expected, _, days = usage.expect(books.models, books.slot, books.place, account.upto, stop)
-            share = (stop - account.upto) / (end - start)
-            if np.isnan(used):
-                amount, share = expected, 0.0
-            elif stop < end:
-                amount = used * (expected / whole if 0 < expected < whole else share)
-            # The more of a reading lies in the period, the less can be wrong about its part.
-            account.guessed += days * (1 - share)
-        account.used, account.upto, left = account.used + amount, stop, left - amount
-        if stop == account.end:
-            actuals = _close(actuals, books, known)
+        stop = min(end, account.end)
+        expected, _, days = usage.expect(books.models, books.slot, books.place, account.upto, stop)
+        by_time = (stop - account.upto) / (end - account.upto)
+        amount = used * (expected / whole if stop < end and 0 <= expected < whole else by_time)
+        # The more of a reading lies in the period, the less can be wrong about its part.
+        account.guessed += days * (1 - days / length)
+        actuals, used, whole = _add(actuals, books, stop, amount, known), used - amount, whole - expected
     return actuals
+
+
+@part
+def _add(actuals: Floats, books: Books, end: int, used: float, known: int) -> Floats:
+    account = books.accounts[books.slot]
+    account.used, account.upto = account.used + used, end
+    return _close(actuals, books, known) if end == account.end else actuals
 
 
 @part
@@ -94,7 +105,8 @@ def _close(actuals: Floats, books: Books, known: int) -> Floats:
         actuals = queues.with_room(actuals, 1, _ACTUALS_WIDTH)
         row, asked = actuals[queues.append(actuals)], account.asked >= account.end
         row[SLOT], row[TIME], row[KNOWN], row[_ACTUAL] = books.slot, account.end, known, account.used
-        row[_ERROR], row[_SPREAD] = (account.used - account.mean, account.spread) if asked else (np.nan, np.nan)
+        # Without a spread, a total learns nothing from the error: the last forecast's says little about the others'.
+        row[_ERROR], row[_SPREAD] = account.used - account.mean if asked else np.nan, np.nan
     account.previous = account.used if length >= (1 - _MOST_GUESSED) * whole else np.nan
     account.since, account.end = account.end, _end_after(books, account.end)
     account.used = account.guessed = 0.0
@@ -105,12 +117,12 @@ def _close(actuals: Floats, books: Books, known: int) -> Floats:
 def issue(forecasts: Floats, books: Books, moment: int) -> Floats:
     """Forecast the period that goes on after a moment."""
     account, end = books.accounts[books.slot], _end_after(books, moment)
-    if end < account.end or not books.models.lesson[books.slot].taught:
+    if end < account.end or not usage.is_taught(books.models, books.slot):
         return forecasts
     # Delayed readings may not have reached this period yet.
     used, start = (account.used, account.upto) if end == account.end else (0.0, _start_before(books, end))
-    mean, reach, _ = usage.expect(books.models, books.slot, books.place, start, end)
-    median, lower, upper = usage.bounds(books.models, books.slot, mean, reach)
+    mean, deviation, days = usage.expect(books.models, books.slot, books.place, start, end)
+    median, lower, upper = usage.bounds(books.models, books.slot, mean, deviation, days)
     forecasts = queues.with_room(forecasts, 1, _FORECASTS_WIDTH)
     row = forecasts[queues.append(forecasts)]
     row[SLOT], row[TIME], row[KNOWN] = books.slot, end, moment
@@ -118,7 +130,7 @@ def issue(forecasts: Floats, books: Books, moment: int) -> Floats:
     values[MEDIAN], values[MEAN], values[LOWER], values[UPPER] = used + median, used + mean, used + lower, used + upper
     values[LAST_DAY] = used * ((end - account.since) / passed) if passed else np.nan
     values[LAST_WEEK] = account.previous
-    account.asked, account.mean, account.spread = end, used + mean, upper - lower
+    account.asked, account.mean = end, used + mean
     return forecasts
 
 

@@ -74,7 +74,7 @@ class PeriodEnd(UsesSides):
         target = _target(issuing, schema)
         if schema.columns[target].kind == "state":
             raise SettingError("target", f'"{target}" is a state, which has no total. Name an amount or a counter')
-        # There is no horizon here that the step could exceed.
+        # The step is left out, since those rules would hold it against a horizon.
         rules = _rules(issuing, replace(schema, step=0), target)._replace(step=schema.step)
         self.terms = _Terms(rules, parse_period(_PERIODS[settings.until]), schema.on_change)
         lookups = self.look_up(settings.sides, inputs, lag_of(schema), context, numbers_only=True)
@@ -91,7 +91,7 @@ class PeriodEnd(UsesSides):
         }
         self.layout = {
             "due": TIMER,
-            "meter": Fixed(_METER, start={"issued": ALWAYS, "time": ALWAYS}),
+            "meter": Fixed(_METER, start=dict.fromkeys(["heard", "issued", "time"], ALWAYS)),
             "cadence": Fixed(cadence.CADENCE),
             "counter": Fixed(COUNTER, (int(schema.columns[target].kind == "counter"),)),
             "fence": Fixed(fence.FENCE),
@@ -104,8 +104,8 @@ class PeriodEnd(UsesSides):
         (rows,) = inputs
         memory = _Memory(*(state[name] for name in _Memory._fields))
         # A forecast may come a year after a device's last reading, and look a year ahead.
-        heard = memory.meter[turn.slots]
-        times = np.concatenate([rows.time, rows.known, heard["heard"][memory.cadence["stamps"][turn.slots] > 0]])
+        heard = memory.meter["heard"][turn.slots]
+        times = np.concatenate([rows.time, rows.known, heard[heard > ALWAYS]])
         calendars = self.calendars.flags(np.concatenate([times - _YEAR, times + 2 * _YEAR]))
         places = _Places(self.zones, self.zone_of.values, calendars, self.region_of.values)
         temperatures = self._temperatures(state, rows)
@@ -182,13 +182,13 @@ def _run(
         for row in range(start, end):
             time, known, value = rows.time[row], rows.known[row], rows.values[rules.target, row]
             if memory.due[slot] < known:
-                forecasts = _fire(forecasts, memory, books, terms, known - 1)
+                forecasts, actuals = _fire(forecasts, actuals, memory, books, terms, known - 1)
             if turn.closing and time + rules.delay > known:
                 continue  # a bucket that the end of the data has cut short
             cadence.observe(memory.cadence[slot], place.zone, time, rules.step)
-            meter.heard = meter.heard if np.isnan(value) and memory.cadence[slot].stamps > 1 else known
             if np.isnan(value):
                 continue
+            meter.heard = known
             made_up = rules.filled >= 0 and rows.values[rules.filled, row] > 0
             reading = _Reading(time, known, value, temperatures[row], made_up)
             if memory.counter.shape[1]:
@@ -197,10 +197,10 @@ def _run(
                 actuals, flags = _read_amount(actuals, flags, memory, books, terms, reading)
             if memory.due[slot] == NEVER:
                 memory.due[slot] = next_boundary(place.zone, max(known, meter.issued + 1), rules.every, rules.offset)
-        forecasts = _fire(forecasts, memory, books, terms, until)
+        forecasts, actuals = _fire(forecasts, actuals, memory, books, terms, until)
         if turn.ending and memory.due[slot] != NEVER and meter.issued < until:
             moment = memory.due[slot] = memory.due[slot] if rules.by_appointment else max(until, meter.heard)
-            forecasts = _fire(forecasts, memory, books, terms, moment)
+            forecasts, actuals = _fire(forecasts, actuals, memory, books, terms, moment)
         start = end
     return _in_use(forecasts), _in_use(actuals), _in_use(flags)
 
@@ -211,10 +211,12 @@ def _in_use(queue: Floats) -> Floats:
 
 
 @part
-def _fire(forecasts: Floats, memory: _Memory, books: Books, terms: _Terms, until: int) -> Floats:
+def _fire(
+    forecasts: Floats, actuals: Floats, memory: _Memory, books: Books, terms: _Terms, until: int
+) -> tuple[Floats, Floats]:
     """Issue every forecast that is due up to a moment."""
     slot, rules = books.slot, terms.rules
-    meter = memory.meter[slot]
+    meter, account = memory.meter[slot], memory.account[slot]
     patience = _YEAR if terms.on_change else min(max(SILENCE, _MISSED * memory.cadence[slot].step), _YEAR)
     while memory.due[slot] <= until:
         moment = memory.due[slot]
@@ -222,8 +224,11 @@ def _fire(forecasts: Floats, memory: _Memory, books: Books, terms: _Terms, until
             memory.due[slot] = NEVER
             break
         memory.due[slot], meter.issued = next_boundary(books.place.zone, moment + 1, rules.every, rules.offset), moment
+        if terms.on_change and accounts.is_open(account):
+            unchanged = _Reading(moment - rules.delay, moment, 0.0, np.nan, False)
+            actuals = _count(actuals, books, account.upto, unchanged.time, 0.0, unchanged)
         forecasts = accounts.issue(forecasts, books, moment)
-    return forecasts
+    return forecasts, actuals
 
 
 @part
@@ -266,8 +271,10 @@ def _read_amount(
 
 @part
 def _count(actuals: Floats, books: Books, start: int, end: int, used: float, reading: _Reading) -> Floats:
-    if start >= end:
-        books.accounts[books.slot].used += used
+    account = books.accounts[books.slot]
+    start = max(start, account.upto) if accounts.is_open(account) else start
+    if start >= end:  # its stamp repeats, or its time was already taken as unchanged
+        account.used += used
         return actuals
     if not reading.made_up:
         usage.learn(books.models, books.slot, books.place, start, end, used, reading.temperature)

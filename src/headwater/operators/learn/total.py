@@ -19,7 +19,8 @@ from headwater.operators.learn.forecast import ACTUALS, FORECASTS
 
 # A time for which a total was issued: its number of devices and its interval; then sums over those that have reported.
 _TIME, _DEVICES, _BELOW, _ABOVE, _REPORTED, _ACTUAL, _ERROR, _SQUARES, _WIDTH = range(9)
-_FIRST_REACH = 0.7  # of the root of the summed squares of the devices' interval widths; 0.5 if they were independent
+_USUAL_REACH = 0.7  # of the root of the summed squares of the devices' interval widths; 0.5 if they were independent
+_TOGETHER = 0.3  # the correlation between devices' errors, while nothing is learned
 _WILD = 4.0  # reaches: one device's glitch counts for no more
 
 
@@ -27,8 +28,8 @@ class Total(Operator):
     """Passes a forecast step's rows on, and adds the whole portfolio's under one more key.
 
     The total's `forecast` and `mean` are both the sum of the devices' means. Its interval is learned from its own
-    errors, since devices err together. An issue has a total only if all its devices share their times, and the total's
-    `actual` is missing unless all of them have reported.
+    errors, since devices err together; for a `period_end` step it assumes that they partly do. An issue has a total
+    only if all its devices share their times, and the total's `actual` is missing unless all of them have reported.
 
     ```yaml
     ahead: {type: forecast, input: meters, at: "09:00", for: tomorrow}
@@ -38,7 +39,7 @@ class Total(Operator):
 
     class Settings(StepSettings):
         input: str
-        """A forecast step."""
+        """A `forecast` or `period_end` step."""
         key: str = "total"
         """The key of the total's rows."""
 
@@ -128,17 +129,19 @@ def _on_one_grid(forecasts: Batch, start: int, end: int, devices: int) -> bool:
 
 @hot
 def _issue(queue: Floats, bounds: Record, forecasts: Batch, start: int, stop: int, sums: Batch, made: int) -> None:
-    time, squares, never_negative = forecasts.time[start], 0.0, True
+    time, widths, squares, never_negative = forecasts.time[start], 0.0, 0.0, True
     sums.time[made], sums.known[made], sums.issued[made] = time, forecasts.known[start], forecasts.issued[start]
     for column in range(len(sums.values)):
         sums.values[column, made] = 0.0
         for row in range(start, stop):
             sums.values[column, made] += forecasts.values[column, row]
     for row in range(start, stop):
-        squares += (forecasts.values[UPPER, row] - forecasts.values[LOWER, row]) ** 2
+        width = forecasts.values[UPPER, row] - forecasts.values[LOWER, row]
+        widths, squares = widths + width, squares + width**2
         never_negative &= forecasts.values[LOWER, row] >= 0
-    below = interval.reach_below(bounds) if bounds.count else _FIRST_REACH
-    above = interval.reach_above(bounds) if bounds.count else _FIRST_REACH
+    first = np.sqrt(1 - _TOGETHER + _TOGETHER * widths**2 / squares) / 2 if squares > 0 else _USUAL_REACH
+    below = interval.reach_below(bounds) if bounds.count else first
+    above = interval.reach_above(bounds) if bounds.count else first
     mean = sums.values[MEDIAN, made] = sums.values[MEAN, made]
     sums.values[LOWER, made] = max(mean - below * np.sqrt(squares), 0.0 if never_negative else -np.inf)
     sums.values[UPPER, made] = mean + above * np.sqrt(squares)
@@ -176,6 +179,6 @@ def _learn(queue: Floats, bounds: Record, stale: int) -> None:
         if queue[place, _SQUARES] > 0:
             error = queue[place, _ERROR] / np.sqrt(queue[place, _SQUARES])
             below, above = queue[place, _BELOW], queue[place, _ABOVE]
-            size = min(abs(error), _WILD * max(below, above, _FIRST_REACH))
+            size = min(abs(error), _WILD * max(below, above, _USUAL_REACH))
             interval.observe(bounds, size, error < -below, error > above)
     queues.set_bounds(queue, max(head, newest), queues.tail(queue))
