@@ -150,6 +150,11 @@ def test_a_wild_amount_is_left_out(place, wild):
     assert results["rejected"]["reason"].to_list() == ["outlier"]
 
 
+def test_a_lasting_change_is_followed_within_three_weeks():
+    out = totals(hourly([1] * 24 * 70 + [100] * 24 * 42), "week")
+    assert error(out.filter(pl.col("issued") >= START + 91 * DAY)) < 0.05
+
+
 def test_a_device_that_gives_back_has_a_negative_total():
     out = totals(hourly([-1] * 24 * 14), "week")
     assert out["forecast"].to_list() == approx([-168] * 14, rel=0.01)

@@ -59,6 +59,7 @@ _TRUSTED = 2.5  # standard deviations: a larger error moves the state no further
 _LARGEST = 3.0  # standard deviations, as they count for the unrest and the drift
 _UNREST_RATE, _UNREST_PRIOR, _CALMEST = 0.02, 5.0, 0.01
 _DRIFT_RATE, _SHIFT, _SHIFT_GAIN = 0.5, 2.0, 0.01  # large errors of one sign mean that the level has moved
+_BREAK, _BREAK_GAIN = 8.7, 0.3  # about six of the largest in a row leave no doubt
 
 
 @hot
@@ -114,7 +115,7 @@ def learn(model: Record, stretch: Record, used: float) -> None:
     shifting = _SHARE_NOISE**2 * stretch.days * max(1 - stretch.days, 0.0)
     surprise = (used - mean) / (model.size * np.sqrt((variance + shifting) * model.unrest)) if model.size > 0 else 0.0
     if seasoned:
-        _note_surprise(model, min(max(surprise, -_LARGEST), _LARGEST), variance / stretch.days**2, stretch.days)
+        _note_surprise(model, surprise, variance / stretch.days**2, stretch.days)
         mean, variance = _project(model, stretch)
     variance = (variance + shifting) * max(1.0, abs(surprise) / _TRUSTED)
     for i in range(_PARTS):
@@ -166,7 +167,10 @@ def _project(model: Record, stretch: Record) -> tuple[float, float]:
 
 @hot
 def _note_surprise(model: Record, surprise: float, variance: float, days: float) -> None:
-    model.covariance[_LEVEL, _LEVEL] += _SHIFT_GAIN * max(surprise * model.drift - _SHIFT, 0.0) * variance
+    surprise = min(max(surprise, -_LARGEST), _LARGEST)
+    streak = surprise * model.drift
+    moved = _SHIFT_GAIN * max(streak - _SHIFT, 0.0) + _BREAK_GAIN * (streak > _BREAK)
+    model.covariance[_LEVEL, _LEVEL] += moved * variance
     model.drift += _DRIFT_RATE * (surprise - model.drift)
     # A long stretch is one error, however many days it holds.
     count = model.days / max(days, 1.0)
