@@ -11,7 +11,7 @@ demo: .venv/has-demo
 
 # The tests of Kafka need its server, which takes Java 17 and Maven. Without those they are skipped.
 test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -7,9 +7,11 @@ from headwater.core.errors import HeadwaterError
 
 if TYPE_CHECKING:
     from headwater.api.clean import clean
+    from headwater.api.evaluate import evaluate
     from headwater.api.forecast import forecast
     from headwater.api.inspect import inspect
     from headwater.api.live import run_live, verify
+    from headwater.api.models import list_models, save_model
     from headwater.api.pipeline import Pipeline
     from headwater.api.query import query
     from headwater.api.read import read
@@ -20,12 +22,15 @@ __all__ = [
     "Pipeline",
     "check",
     "clean",
+    "evaluate",
     "forecast",
     "inspect",
+    "list_models",
     "query",
     "read",
     "run",
     "run_live",
+    "save_model",
     "verify",
 ]
 
@@ -34,12 +39,15 @@ _MODULES = {
     "Pipeline": "pipeline",
     "check": "run",
     "clean": "clean",
+    "evaluate": "evaluate",
     "forecast": "forecast",
     "inspect": "inspect",
+    "list_models": "models",
     "query": "query",
     "read": "read",
     "run": "run",
     "run_live": "live",
+    "save_model": "models",
     "verify": "live",
 }
 

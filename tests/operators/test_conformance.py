@@ -228,7 +228,7 @@ def test_wild_values_do_no_lasting_harm(flow):
         errors = [(rows["forecast"] - rows["actual"]).abs().mean() for rows in (hurt, clean)]
         assert errors[0] < 1.05 * errors[1]
         return
-    learns = any(step.type == "forecast" for step in flow.steps.values())
+    learns = any(step.type in ("forecast", "period_end") for step in flow.steps.values())
     assert_frame_equal(hurt, clean, rel_tol=0.15 if learns else 1e-9, abs_tol=1e-9)
 
 

@@ -176,3 +176,46 @@ def test_devices_of_different_steps_have_a_total_only_after_resampling():
 def test_an_undeclared_counter_is_pointed_out():
     with pytest.warns(UserWarning, match="--kind x=counter"):
         hw.forecast(series(range(100)))
+
+
+@pytest.mark.parametrize("model", ["default", "least_squares"])
+def test_quantiles_hold_their_levels_and_never_cross(model):
+    values = np.tile(10 + np.sin(np.arange(24)), 400) + np.random.default_rng(0).exponential(size=24 * 400)
+    levels = [0.01, 0.05, 0.1, 0.3, 0.5, 0.8, 0.975, 0.995]
+    rows = pl.concat([series(values), series(values[::-1], key="b")])
+    out = hw.forecast(rows, quantiles=levels[::-1], model=model, total=True)
+    order = ["q1", "q5", "lower", "q10", "q30", "q50", "forecast", "q80", "upper", "q97_5", "q99_5"]
+    assert (np.diff(out.select(order).to_numpy()) >= -1e-12).all()
+    late = out.filter(pl.col("time") > START + 100 * DAY, key="a").drop_nulls()
+    for level, name in zip(levels, late.select("^q.*$").columns, strict=True):
+        tolerance = 0.07 if model != "default" and 0.1 < level < 0.9 else 0.1 * min(level, 1 - level) + 0.01
+        assert (late["actual"] <= late[name]).mean() == pytest.approx(level, abs=tolerance)
+
+
+@pytest.mark.parametrize("per", ["key", "fleet"])
+@pytest.mark.parametrize("model", ["least_squares", "forest", "neighbours", "lightgbm", "sklearn:Ridge"])
+def test_another_model_beats_last_week_and_has_an_honest_interval(model, per):
+    rows = simulated(devices=2, days=90).with_columns(pl.col("load") * pl.when(key="meter-0").then(1000).otherwise(1))
+    ours, plain = (
+        hw.forecast(rows, model=name, per=per).filter(pl.col("time") > START + 45 * DAY).drop_nulls()
+        for name in (model, "last_week")
+    )
+    error = ((pl.col("forecast") - pl.col("actual")).abs() / pl.mean("actual").over("key")).mean()
+    assert ours.select(error).item() < plain.select(error).item()
+    assert 0.85 < ours.select(pl.col("actual").is_between("lower", "upper").mean()).item() < 0.95
+    assert not ours["fallback"].any()
+
+
+def test_the_default_model_stands_in_until_another_has_an_answer():
+    rows = simulated(devices=1, days=12)
+    other, default = hw.forecast(rows, model="last_week"), hw.forecast(rows)
+    assert other["fallback"].head(24 * 6).all() and not other["fallback"].tail(48).any()
+    assert other["forecast"].head(24 * 6).equals(default["forecast"].head(24 * 6))
+
+
+def test_until_gives_the_periods_total():
+    out = hw.forecast(series([2.0] * 24 * 70, start=START + HOUR), until="month", quantiles=[0.2], total=True)
+    february = out.filter(time=START + 60 * DAY, key="a")
+    assert february["actual"].unique().to_list() == [2 * 24 * 29]
+    assert february["forecast"].to_list() == pytest.approx([2 * 24 * 29] * 29, rel=0.02)
+    assert out.select(pl.col("q20").is_between("lower", "forecast").all()).item()

@@ -92,3 +92,33 @@ def test_the_cleaning_page_draws_before_and_after_and_lists_every_change(open_re
     page.locator("#changes button").last.click()
     highest = page.evaluate("document.getElementById('curves').data.map((trace) => Math.max(...trace.y))")
     assert highest == [5000, 5000, 22, 21.5]
+
+
+@pytest.mark.browser
+def test_evaluate_shows_which_features_matter(open_report, tmp_path):
+    heat = np.random.default_rng(0).normal(size=24 * 60)
+    rows = series(20 + 3 * heat + np.random.default_rng(1).normal(size=len(heat)) / 10)
+    outlook = series(heat, name=NASTY).drop("key").with_columns(issued=pl.col("time") - 2 * DAY)
+    scores = hw.evaluate(rows, with_=outlook, model=["default", "least_squares"], top=3, out=tmp_path)
+    by_features = dict(scores.select("features", "r2").rows())
+    assert list(by_features) == [
+        "its own",
+        "measurements",
+        "+ own history",
+        "+ forecast weather",
+        "+ calendar",
+        "top 3",
+    ]
+    assert by_features["+ own history"] < 0.05 and by_features["+ forecast weather"] > 0.99
+
+    out = hw.forecast(rows, with_=outlook).drop_nulls()
+    out = out.filter(pl.col("time") >= pl.min("time") + 0.2 * (pl.max("time") - pl.min("time")))
+    error = out["forecast"] - out["actual"]
+    figures = error.abs().mean(), (error**2).mean() ** 0.5, (error.abs() / out["actual"]).mean()
+    assert scores.row(0)[2:6] == approx((*figures, 1 - (error**2).mean() / out["actual"].var(0)))
+
+    assert pl.read_parquet(tmp_path / "importance.parquet")["feature"][0] == f"covariates_{NASTY}"
+    assert pl.read_parquet(tmp_path / "training.parquet").height > 1300
+    page = open_report()
+    assert page.locator(".js-plotly-plot").count() == 3 and page.locator("#scores tbody tr").count() == 6
+    assert NASTY in page.text_content("#importance")

@@ -35,6 +35,12 @@ class ForecastRequest(Request):
     with_: Any = ()
     with_delay: str | None = None
     ahead: Any = ()
+    until: str | None = None
+    quantiles: Any = ()
+    model: Any = None
+    per: str | None = None
+    features: Any = None
+    top: int | None = None
 
 
 def forecast(
@@ -70,7 +76,27 @@ def run_forecast(
     readings: Any, request: ForecastRequest, out: Path | None, options: Options, credit: str = ""
 ) -> tuple[Results, str, Scores | None]:
     """The results, the name of the forecasts among them and, if a report was written, its figures."""
-    shortcut, sides = Shortcut(readings, request, out, options), []
+    shortcut = Shortcut(readings, request, out, options)
+    settings = forecast_settings(shortcut, request) | {"quantiles": request.quantiles}
+    settings |= {name: getattr(request, name) for name in ("model", "per", "features", "top")}
+    if request.until:
+        for name in sorted(given(**settings).keys() & {"horizon", "for", "model", "per", "features", "top"}):
+            raise HeadwaterError(f"`until` has a model and a horizon of its own. Leave out `{name}`")
+    shortcut.add_step("forecasts", "period_end" if request.until else "forecast", until=request.until, **settings)
+    if request.total:
+        shortcut.add_step("with-total", "total")
+    results = shortcut.run(forecasts=shortcut.last)
+    _check_every_device(results, shortcut.last)
+    if out is None:
+        return results, shortcut.last, None
+    scores, write_report = forecast_report(results, credit)
+    write_outputs(results, options, {out / "report.html": write_report, **shortcut.flow_file(results)})
+    return results, shortcut.last, scores
+
+
+def forecast_settings(shortcut: Shortcut, request: ForecastRequest) -> dict[str, Any]:
+    """Add all that comes before a forecast step, and give its settings of what to forecast, when and with what."""
+    sides = []
     _choose_target(shortcut, request)
     for role, tables, settings in (
         ("covariates", request.with_, given(delay=request.with_delay)),
@@ -81,16 +107,7 @@ def run_forecast(
     if request.step:
         shortcut.add_step("resampled", "resample", every=request.step, columns=request.target and [request.target])
     schedule = {"horizon": request.horizon, "every": request.every, "at": request.at, "for": request.for_}
-    shortcut.add_step("forecasts", "forecast", target=request.target, **schedule, **{"with": sides})
-    if request.total:
-        shortcut.add_step("with-total", "total")
-    results = shortcut.run(forecasts=shortcut.last)
-    _check_every_device(results, shortcut.last)
-    if out is None:
-        return results, shortcut.last, None
-    scores, write_report = forecast_report(results, credit)
-    write_outputs(results, options, {out / "report.html": write_report, **shortcut.flow_file(results)})
-    return results, shortcut.last, scores
+    return {"target": request.target, **schedule, "with": sides}
 
 
 def _choose_target(shortcut: Shortcut, request: ForecastRequest) -> None:

@@ -47,7 +47,7 @@ def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Res
         raise HeadwaterError(f"source {quoted(live)} is live. Run the flow with hw.run_live, or give it an input")
     if report:
         check_writable(report)
-        if not any(step.type == "forecast" for step in flow.steps.values()):
+        if not any(step.type in ("forecast", "period_end") for step in flow.steps.values()):
             raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
     results = backtest(flow, options)
     scores, write_report = forecast_report(results) if report else (None, "")

@@ -17,7 +17,7 @@ from headwater.engine.intake import given_paths, given_pieces, sample_layout
 from headwater.engine.ledger import stored_layouts
 from headwater.engine.results import Results
 from headwater.flow.document import dump_document
-from headwater.flow.flow import Flow
+from headwater.flow.flow import Flow, as_plain
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout
 from headwater.formats.piece import Piece
 from headwater.formats.rows import RowReader
@@ -33,6 +33,7 @@ class Request:
 
     timezone: str | None = None
     holidays: str | None = None
+    location: str | Sequence[float] | None = None
     closed: Sequence[str] = ()
     devices: str | os.PathLike[str] | None = None
     kind: Mapping[str, str] = field(default_factory=dict)
@@ -77,7 +78,9 @@ class Shortcut:
         paths = given_paths(readings)
         self.flow: dict[str, Any] = {
             "name": Path(paths[0]).stem if paths else "readings",
-            **given(timezone=request.timezone, holidays=request.holidays, closed=request.closed),
+            **given(
+                timezone=request.timezone, holidays=request.holidays, closed=request.closed, location=request.location
+            ),
             **given(devices=request.devices and os.fspath(request.devices)),
             "sources": {},
             "steps": {},
@@ -133,6 +136,10 @@ class Shortcut:
         found.settings.update(given(columns=merged))
         return {name: column["kind"] for name, column in merged.items() if "kind" in column}
 
+    def sides_with_future(self) -> list[bool]:
+        """For each source but the readings, whether it has values for times to come."""
+        return [bool(found.layout.issued or found.reading.known_ahead) for found in list(self._found.values())[1:]]
+
     def add_step(self, name: str, type_: str, **settings: Any) -> None:
         """It reads the step before it, unless told otherwise."""
         self.flow["steps"][name] = {"type": type_, "input": self.last, **given(**settings)}
@@ -169,7 +176,7 @@ class Shortcut:
         flow = self.flow | ({"devices": moved(self.flow["devices"])} if "devices" in self.flow else {})
         flow["sources"] = {name: kept(s) | self.inferred(name, results) for name, s in flow["sources"].items()}
         flow["sinks"] = {name: kept(sink) for name, sink in flow["sinks"].items()}
-        return {folder / "flow.yaml": dump_document(flow)}
+        return {folder / "flow.yaml": dump_document(as_plain(flow))}
 
     def inferred(self, source: str, results: Results) -> dict[str, Any]:
         """The settings that hold for all of a source's files."""

@@ -9,8 +9,8 @@ from cyclopts import App, Parameter
 
 from headwater.cli.live import query, replay, run_live, status, verify
 from headwater.cli.options import pairs
-from headwater.cli.shortcuts import clean, demo, forecast, inspect, summarize
-from headwater.cli.terminal import progress, show
+from headwater.cli.shortcuts import clean, demo, evaluate, forecast, inspect, summarize
+from headwater.cli.terminal import progress, show, show_table
 from headwater.core.errors import HeadwaterError
 
 app = App(
@@ -21,7 +21,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
-for shortcut in (demo, inspect, clean, forecast):
+for shortcut in (demo, inspect, clean, forecast, evaluate):
     app.command(shortcut)
 
 
@@ -91,6 +91,22 @@ def check(flow: Path, /, *, input: tuple[str, ...] = ()) -> None:
         columns = ", ".join(schema.blank_row) if schema else "not checked: its input's columns are not known"
         show([(f"{name} ", columns)])
     print(f"{flow} is valid.")
+
+
+@app.command
+def models(folder: Path = Path("models"), /) -> None:
+    """List the versions in a model store, with their scores.
+
+    Args:
+        folder: The store; by default models.
+    """
+    import polars as pl
+
+    from headwater.api.models import list_models
+
+    table = list_models(folder).with_columns(pl.col("features").list.len(), pl.col(pl.Float64).round_sig_figs(4))
+    table = table.select(column for column in table if column.count() or not table.height)
+    show_table(list(table.cast(pl.String).fill_null("").rows()), table.columns)
 
 
 @app.command

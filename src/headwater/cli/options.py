@@ -11,9 +11,9 @@ from cyclopts import Group, Parameter
 
 from headwater.core.errors import HeadwaterError
 
-WHAT, PLACE, READING, RUNNING = (
+WHAT, MODEL, PLACE, READING, RUNNING = (
     Parameter(group=Group.create_ordered(title))
-    for title in ("What to do", "Weather and calendar", "How to read the files", "Output and state")
+    for title in ("What to do", "The model", "Weather and calendar", "How to read the files", "Output and state")
 )
 
 
@@ -79,22 +79,78 @@ class Reading:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Running:
-    """Output and state.
+class Forecasting:
+    """What to forecast.
+
+    Args:
+        target: The column to forecast, if there are several.
+        horizon: How far ahead, from 1s to 2w; by default 24h.
+        every: How often to issue; by default the horizon. 24h is at midnight UTC, 1d at local midnight.
+        at: Issue daily at this local time, like 09:00.
+        for_: Forecast that local day, in place of a horizon.
+        step: Resample to this step first, like 1h.
+    """
+
+    target: str | None = None
+    horizon: str | None = None
+    every: str | None = None
+    at: str | None = None
+    for_: Literal["today", "tomorrow"] | None = None
+    step: str | None = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """Weather and calendar.
+
+    Args:
+        with_: A file of weather, measured or forecast, or of other covariates. Repeatable.
+        with_delay: How long after their time, or their issue, those rows become known.
+        ahead: A file that is known in advance, such as a tariff or a shift plan. Repeatable.
+        holidays: Whose public holidays apply, like SE or GB-ENG.
+        closed: A further day off, or a range like 2024-12-24..2025-01-02. Repeatable.
+        location: Degrees north and east, like 52.2,0.1, for the position of the sun.
+        devices: A table that gives each key its timezone, holidays, location or weather station.
+    """
+
+    with_: tuple[str, ...] = ()
+    with_delay: str | None = None
+    ahead: tuple[str, ...] = ()
+    holidays: str | None = None
+    closed: tuple[str, ...] = ()
+    location: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    devices: str | None = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Output.
 
     Args:
         out: The folder for the results; by default out.
         format: Of the tables; by default parquet.
-        state: Keep what was learned in this folder, and go on from it.
-        relearn: Start over from the history in that folder.
         threads: By default, one for each core.
     """
 
     out: Path = Path("out")
     format: Literal["parquet", "csv"] = "parquet"
+    threads: int | None = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Running(Output):
+    """Output and state.
+
+    Args:
+        state: Keep what was learned in this folder, and go on from it.
+        relearn: Start over from the history in that folder.
+    """
+
     state: Path | None = None
     relearn: bool = False
-    threads: int | None = None
 
     def options(self) -> dict[str, Any]:
         return {"state": self.state, "relearn": self.relearn, "threads": self.threads}

@@ -6,14 +6,27 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from headwater.cli.options import PLACE, READING, RUNNING, WHAT, Reading, Running, pairs, settings_as_options
+from headwater.cli.options import (
+    MODEL,
+    PLACE,
+    READING,
+    RUNNING,
+    WHAT,
+    Forecasting,
+    Output,
+    Place,
+    Reading,
+    Running,
+    pairs,
+    settings_as_options,
+)
 from headwater.cli.terminal import progress, show, show_table
 from headwater.core.errors import HeadwaterError
 
 if TYPE_CHECKING:
     from headwater.engine.results import Results
 
-_INFERRED, _USUAL = Reading(), Running()
+_INFERRED, _USUAL, _USUAL_OUTPUT, _TOMORROW, _NOWHERE = Reading(), Running(), Output(), Forecasting(), Place()
 _DEVICES_SHOWN, _EXAMPLES = 10, 3
 
 
@@ -35,19 +48,15 @@ def forecast(
     files: list[str],
     /,
     *,
-    target: Annotated[str | None, WHAT] = None,
-    horizon: Annotated[str | None, WHAT] = None,
-    every: Annotated[str | None, WHAT] = None,
-    at: Annotated[str | None, WHAT] = None,
-    for_: Annotated[Literal["today", "tomorrow"] | None, WHAT] = None,
+    task: Annotated[Forecasting, WHAT] = _TOMORROW,
+    until: Annotated[Literal["day", "week", "month", "year"] | None, WHAT] = None,
     total: Annotated[bool, WHAT] = False,
-    step: Annotated[str | None, WHAT] = None,
-    with_: Annotated[tuple[str, ...], PLACE] = (),
-    with_delay: Annotated[str | None, PLACE] = None,
-    ahead: Annotated[tuple[str, ...], PLACE] = (),
-    holidays: Annotated[str | None, PLACE] = None,
-    closed: Annotated[tuple[str, ...], PLACE] = (),
-    devices: Annotated[str | None, PLACE] = None,
+    quantiles: Annotated[str | None, WHAT] = None,
+    model: Annotated[str | None, MODEL] = None,
+    per: Annotated[Literal["key", "fleet"] | None, MODEL] = None,
+    features: Annotated[str | None, MODEL] = None,
+    top: Annotated[int | None, MODEL] = None,
+    place: Annotated[Place, PLACE] = _NOWHERE,
     reading: Annotated[Reading, READING] = _INFERRED,
     running: Annotated[Running, RUNNING] = _USUAL,
 ) -> None:
@@ -55,23 +64,57 @@ def forecast(
 
     Args:
         files: Files of readings, with a key column or a column per device.
-        target: The column to forecast, if there are several.
-        horizon: How far ahead, from 1s to 2w; by default 24h.
-        every: How often to issue; by default the horizon. 24h is at midnight UTC, 1d at local midnight.
-        at: Issue daily at this local time, like 09:00.
-        for_: Forecast that local day, in place of a horizon.
+        until: Forecast the total of the current period, in place of a horizon.
         total: Add the sum of all devices, under the key "total".
-        step: Resample to this step first, like 1h.
-        with_: A file of weather, measured or forecast, or of other covariates. Repeatable.
-        with_delay: How long after their time, or their issue, those rows become known.
-        ahead: A file that is known in advance, such as a tariff or a shift plan. Repeatable.
-        holidays: Whose public holidays apply, like SE or GB-ENG.
-        closed: A further day off, or a range like 2024-12-24..2025-01-02. Repeatable.
-        devices: A table that gives each key its timezone, holidays or weather station.
+        quantiles: More columns, like 0.1,0.9 for q10 and q90.
+        model: In place of the default, like forest, lightgbm, sklearn:Ridge or "{type: forest, trees: 5}".
+        per: Whether each device has its own such model, or the fleet shares one.
+        features: For it: some of measurements,history,weather,forecasts,calendar; by default all.
+        top: Keep only this many of those features.
     """
-    options = _options(locals())
+    options = _options(locals()) | {"quantiles": _listed(quantiles), "features": _listed(features)}
     with settings_as_options(options):
         _forecast(files, options, running)
+
+
+def evaluate(
+    files: list[str],
+    /,
+    *,
+    task: Annotated[Forecasting, WHAT] = _TOMORROW,
+    model: Annotated[tuple[str, ...], MODEL, Parameter(json_list=False, json_dict=False)] = (),
+    per: Annotated[Literal["key", "fleet"] | None, MODEL] = None,
+    top: Annotated[int | None, MODEL] = None,
+    warm_up: Annotated[float | None, MODEL] = None,
+    place: Annotated[Place, PLACE] = _NOWHERE,
+    reading: Annotated[Reading, READING] = _INFERRED,
+    running: Annotated[Output, RUNNING] = _USUAL_OUTPUT,
+) -> None:
+    """Compare models, and what each group of features adds to them, on one backtest.
+
+    Args:
+        files: Files of readings, with a key column or a column per device.
+        model: Like forest, lightgbm or sklearn:Ridge. Repeatable. Else default, last_week, least_squares, forest.
+        per: Whether each device has its own model, or the fleet shares one.
+        top: The size of the selected group; by default 20. 0 leaves that out.
+        warm_up: The share of the time, at the start, that the figures leave out; by default 0.2.
+    """
+    options = _options(locals())
+    from headwater.api.evaluate import EvaluateRequest, run_evaluation
+    from headwater.api.run import run_options
+    from headwater.report.evaluation import FIGURES
+    from headwater.report.summary import percent
+
+    with settings_as_options(options), progress() as update:
+        run = run_options(state=None, threads=running.threads, progress=update)
+        results, evaluation = run_evaluation(files, EvaluateRequest.of(options), running.out, run)
+    rows = [
+        [name, features, f"{mae:.4g}", f"{rmse:.4g}", percent(mape), "unknown" if r2 is None else f"{r2:.3f}"]
+        for _, name, features, mae, rmse, mape, r2, _ in evaluation.scores.rows()
+    ]
+    show_table(rows, ["Model", "Features", *FIGURES.values()])
+    print()
+    summarize(results, [("Report", str((running.out / "report.html").resolve()))])
 
 
 def clean(
@@ -197,6 +240,8 @@ def summarize(results: "Results", lines: list[tuple[str, str]]) -> None:
 
 def _options(arguments: dict[str, Any]) -> dict[str, Any]:
     own = {name: value for name, value in arguments.items() if name not in ("files", "reading", "running")}
+    for group in ("task", "place"):
+        own |= vars(own.pop(group)) if group in own else {}
     return own | arguments["reading"].options() | {"format": arguments["running"].format}
 
 
@@ -212,6 +257,10 @@ def _forecast(files: list[str], options: dict[str, Any], running: Running, credi
         )
     written = [("Wrote", str(out / f"forecasts.{request.format}")), ("Report", str((out / "report.html").resolve()))]
     summarize(results, (forecast_lines(results, scores) if scores else []) + written)
+
+
+def _listed(text: str | None) -> list[str]:
+    return [item.strip() for item in text.split(",")] if text else []
 
 
 def _ends(text: str) -> tuple[float | None, ...]:

@@ -50,6 +50,8 @@ class Schema:
     """For headwater's own forecasts: the stream that says what came true. `.name` is an output of the same step."""
     in_step: bool = True
     """For headwater's own forecasts: whether those of all devices are issued at the same moments."""
+    until: str | None = None
+    """For headwater's own forecasts: the period whose total they are of."""
     quantiles: tuple[float, ...] = ()
     """For headwater's own forecasts: the levels of its last columns."""
     total: str | None = None

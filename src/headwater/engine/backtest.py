@@ -121,7 +121,11 @@ class _Backtest:
         flow, steps = self.plan.flow, self.plan.steps
         if self.options.every_step and not self.folder:
             names = [name for name in flow.sources if name not in self.options.inputs or not steps] + list(flow.steps)
-            names += [stream for stream in self.plan.schemas if stream.endswith((".scores", ".changes"))]
+            names += [
+                stream
+                for stream in self.plan.schemas
+                if stream.endswith((".scores", ".changes", ".scored", ".training"))
+            ]
         else:
             read = {stream for step in steps for stream in step.reads + step.looks_up}
             names = [name for name in (*flow.sources, *flow.steps) if name not in read]

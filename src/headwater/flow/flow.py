@@ -113,7 +113,7 @@ class Flow:
         """As JSON, with the table of devices in it. It names secrets, and holds none."""
         values = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
         values |= {"devices": self.devices} if self.devices else {}
-        return json.loads(json.dumps(values, default=_as_text))
+        return as_plain(values)
 
     def storing_by_default(self, last_only: bool = False) -> "Flow":
         """If it has no sinks, the same flow with a table in the store for each step, or only for the last ones."""
@@ -200,11 +200,18 @@ class Flow:
         return ordered
 
 
-def _as_text(value: Any) -> str:
+def as_plain(values: Any) -> Any:
+    """With only what JSON can hold. An object becomes the name of its class."""
+    return json.loads(json.dumps(values, default=_as_text))
+
+
+def _as_text(value: Any) -> Any:
     """What a flow that was written in Python may hold."""
     if isinstance(value, timedelta):
         return describe_length(value // MICROSECOND)
     if isinstance(value, date | os.PathLike):
         return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
     code = value if isinstance(value, type) else type(value)
     return f"{code.__module__}:{code.__qualname__}"

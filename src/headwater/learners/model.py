@@ -16,7 +16,7 @@ from headwater.core.times import MINUTE
 from headwater.learners.guarded import Guarded
 from headwater.learners.protocol import Problem
 from headwater.learners.registry import Choice
-from headwater.learners.stored import About, Stored, save_model
+from headwater.learners.stored import About, Stored, write_model
 from headwater.models.judging import Tickets
 from headwater.models.tasks import Tasks
 from headwater.store.models import ModelStore
@@ -107,7 +107,7 @@ class Model:
                 "scores": self.guarded.scores(state),
             }
         )
-        version = save_model(self._store, self._name, about, self.guarded.owned, state, slots)
+        version = write_model(self._store, self._name, about, self.guarded.owned, state, slots)
         return [f'The model was saved as "{self._name}@{version}" in {self._store.folder}.']
 
 

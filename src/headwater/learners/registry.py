@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
+from ruamel.yaml import YAML, YAMLError
 
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, suggest
@@ -34,6 +35,13 @@ def _checked(value: Any) -> dict[str, Any] | None:
     """A model as a mapping with its `type`. `default` is none."""
     if value in (None, DEFAULT, {"type": DEFAULT}):
         return None
+    if isinstance(value, str) and value.startswith("{"):  # as on a command line
+        try:
+            value = YAML(typ="safe").load(value)
+        except YAMLError:
+            raise ValueError("settings are written like {type: forest, trees: 5}") from None
+    if isinstance(value, int | float | list):
+        raise ValueError(f"it must be the name of a model, or a mapping with `type`. {suggest('', MODELS.names())}")
     if not isinstance(value, str | dict):
         type_ = "river" if hasattr(value, "learn_one") else "sklearn"
         value = {"type": type_, "estimator": value}

@@ -37,12 +37,19 @@ class About(BaseModel):
     scores: dict[str, float] = {}
     saved: str = ""
 
+    @classmethod
+    def read(cls, store: ModelStore, name: str, version: int) -> "About":
+        try:
+            return cls.model_validate(store.read(name, version, arrays=False).about)
+        except ValidationError:
+            raise HeadwaterError(f'version {version} of "{name}" in {store.folder} is no model') from None
+
     @property
     def problem(self) -> Problem:
         return Problem(self.features, self.classes, self.labels)
 
 
-def save_model(store: ModelStore, name: str, about: About, layout: Layout, state: State, slots: Ints) -> int:
+def write_model(store: ModelStore, name: str, about: About, layout: Layout, state: State, slots: Ints) -> int:
     """`slots` are those of `about.keys`. Returns the new version."""
     arrays = {
         f"{part}/{label}": array
@@ -62,10 +69,7 @@ class Stored:
     def __init__(self, store: ModelStore, reference: str, context: Context) -> None:
         self.store, self.context = store, context
         self.name, self.version = store.find(reference)
-        try:
-            self.about = About.model_validate(store.read(self.name, self.version, arrays=False).about)
-        except ValidationError:
-            raise HeadwaterError(f'version {self.version} of "{self.name}" in {store.folder} is no model') from None
+        self.about = About.read(store, self.name, self.version)
         if not getattr(code := MODELS.find(str(self.about.model.get("type"))), "storable", False):
             raise HeadwaterError(f'"{self.name}" is of a type that cannot be loaded: {self.about.model.get("type")}')
         self.about.model = code.for_store(self.about.model)

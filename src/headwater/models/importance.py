@@ -30,7 +30,7 @@ def rank(x: Floats, targets: Floats) -> Ranking:
     bins = np.where(missing, _BINS, places * _BINS // np.maximum(present, 1)) + (_BINS + 1) * np.arange(width)
 
     def summed(values: Floats) -> Floats:
-        return np.bincount(bins.ravel(), np.broadcast_to(values, x.shape).ravel(), (_BINS + 1) * width) * 1.0
+        return np.bincount(bins.ravel(), np.broadcast_to(values, x.shape).ravel(), (_BINS + 1) * width).astype(float)
 
     counts, values = summed(np.ones(1)), np.where(missing, 0, x - np.nan_to_num(ordered[0]))
     centred = values - (summed(values) / np.maximum(counts, 1))[bins]

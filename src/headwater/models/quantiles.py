@@ -4,6 +4,7 @@ The median and the interval's ends cut the line into four parts. Each has a hist
 it, so no quantile can cross another, or the median, or an end.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,14 @@ def _first_shares() -> Floats:
 
 
 _SHARES = _first_shares()
+
+
+def from_interval(answers: Floats, levels: Floats) -> Floats:
+    """For sums of many readings, whose errors are about normal on each side. Indexed [level, question]."""
+    normal, median, floor = NormalDist(), answers[MEDIAN], np.where(answers[LOWER] < 0, -np.inf, 0.0)
+    places = [abs(normal.inv_cdf(level) / normal.inv_cdf(_TAIL)) for level in levels]
+    ends = [answers[UPPER if level > 0.5 else LOWER] for level in levels]
+    return np.maximum([median + place * (end - median) for place, end in zip(places, ends, strict=True)], floor)
 
 
 class Memory(NamedTuple):

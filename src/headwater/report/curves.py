@@ -15,19 +15,25 @@ BUDGET = 6_500_000
 
 _BYTES_PER_POINT = (len(SERIES) * 2 + 2) * 4 / 3
 _MOST_POINTS = 1500
+_PERIOD_SPANS = {"day": 15 * DAY, "week": 105 * DAY, "month": 400 * DAY, "year": 1100 * DAY}
 _MISSING = 0xFFFF
 
 
-def packed_curves(results: Results, step: str, devices: pl.DataFrame, longest_lead: int) -> dict[str, list[Any]]:
+def packed_curves(
+    results: Results, step: str, devices: pl.DataFrame, longest_lead: int, until: str | None
+) -> dict[str, list[Any]]:
     """For each key: its first time and its step in ms, its lowest and highest value, and base64 of 16-bit numbers.
 
     Those are the steps since the first time, and then each of `SERIES` on a scale from the lowest to the highest.
+    The totals of periods are drawn by the time of their issue.
     """
     points = int(min(_MOST_POINTS, BUDGET / _BYTES_PER_POINT / devices.height))
     horizons = min(max(points // 24, 2), 15)
     span = max(min(horizons * max(longest_lead, 1), 56 * DAY), min(longest_lead * 200, DAY))
+    span = _PERIOD_SPANS[until] if until else span
     starts = devices.select("key", start=pl.col("time") - pl.duration(microseconds=span))
-    recent = results.scan(step).filter(pl.col("time") > starts["start"].min())
+    recent = results.scan(step).with_columns(time="issued") if until else results.scan(step)
+    recent = recent.filter(pl.col("time") > starts["start"].min())
     recent = recent.join(starts.lazy(), "key").filter(pl.col("time") > pl.col("start"))
     latest = recent.group_by("key", "time").agg(pl.col(SERIES).get(pl.col("issued").arg_max()))
     place, count = pl.int_range(pl.len()).over("key"), pl.len().over("key")

@@ -37,7 +37,7 @@ def write_report(path: Path, results: Results, scores: Scores, credit: str = "")
         results,
         _data(results, scores),
         scores=scores,
-        baselines=BASELINES,
+        baselines=scores.baselines,
         device_count=fleet.height,
         most_devices=MOST_DEVICES,
         wins={name: (int((fleet[f"versus_{name}"] < 0).sum()), fleet[f"versus_{name}"].count()) for name in BASELINES},
@@ -56,7 +56,7 @@ def _data(results: Results, scores: Scores) -> dict[str, Any]:
     listed = scores.devices.sort("is_total", "size", "key", descending=[True, True, False])
     listed = listed.head(MOST_DEVICES + (scores.total is not None))
     longest_lead = (scores.last_time - scores.last_issued).total_seconds() * 1e6
-    curves = packed_curves(results, scores.step, listed, int(longest_lead))
+    curves = packed_curves(results, scores.step, listed, int(longest_lead), scores.until)
     rows = listed.select("key", _rounded(_DEVICE_FIGURES)).rows()
 
     def chart(table: pl.DataFrame, x: str) -> dict[str, list[Any]]:
@@ -65,7 +65,8 @@ def _data(results: Results, scores: Scores) -> dict[str, Any]:
 
     return {
         "lastIssued": scores.last_issued.timestamp() * 1000,
-        "baselines": BASELINES,
+        "baselines": scores.baselines,
+        "until": scores.until,
         "leads": chart(scores.leads, "lead"),
         "periods": chart(scores.periods, "period"),
         "figures": _DEVICE_FIGURES,

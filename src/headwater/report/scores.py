@@ -8,7 +8,10 @@ import polars as pl
 from headwater.core.times import DAY, HOUR, MINUTE, WEEK
 from headwater.engine.results import Results
 
-BASELINES = {"last_day": "Same time the day before", "last_week": "Same time the week before"}
+BASELINES = {"last_day": "the day before", "last_week": "the week before"}
+"""The hidden columns with simple forecasts, and what they repeat."""
+
+_OF_PERIODS = {"last_day": "pro rata", "last_week": "the period before"}
 
 SCORED = {"forecast", "mean", "lower", "upper", "actual", *BASELINES}
 """The columns that a stream needs."""
@@ -40,6 +43,21 @@ class Scores:
     count: int
     last_issued: datetime
     last_time: datetime
+    until: str | None
+
+    @property
+    def baselines(self) -> dict[str, str]:
+        return _OF_PERIODS if self.until else BASELINES
+
+    @property
+    def outcome(self) -> str:
+        return "total" if self.until else "reading"
+
+
+def is_wild() -> pl.Expr:
+    """One glitch of 1e30 would drown every figure. The model has set it aside, and so do its reports."""
+    reach = pl.max_horizontal(pl.col("lower").abs(), pl.col("upper").abs()).max().over("key")
+    return ((reach > 0) & (pl.col("actual").abs() > _WILD * reach)).fill_null(False)
 
 
 def score(results: Results, step: str) -> Scores:
@@ -48,7 +66,7 @@ def score(results: Results, step: str) -> Scores:
         first=pl.min("issued"), issued=pl.max("issued"), time=pl.max("time"), count=pl.len()
     )
     first, last_issued, last_time, count = extent.collect().row(0)
-    span = (last_time - first).total_seconds() * 1e6
+    span = ((last_issued if results.schema(step).until else last_time) - first).total_seconds() * 1e6
     period = next((p for p in (MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, WEEK) if span <= _MOST_PERIODS * p), 4 * WEEK)
     start = pl.lit(first).dt.epoch("us")
     groups = {
@@ -60,9 +78,7 @@ def score(results: Results, step: str) -> Scores:
     wild_count = 0
     for piece in results.pieces(step):
         for rows in piece.iter_slices(500_000):
-            # One glitch of 1e30 would drown every figure. The model has set it aside, and so does its report.
-            reach = pl.max_horizontal(pl.col("lower").abs(), pl.col("upper").abs()).max().over("key")
-            wild = rows.select((reach > 0) & (pl.col("actual").abs() > _WILD * reach)).to_series().fill_null(False)
+            wild = rows.select(is_wild()).to_series()
             wild_count += int(wild.sum())
             errors = _errors(rows.with_columns(rows["actual"].set(wild, None)), groups)
             sums["key"].append(errors.group_by("key").agg(pl.sum(*_SUMS), pl.max("time")))
@@ -89,6 +105,7 @@ def score(results: Results, step: str) -> Scores:
         count=count,
         last_issued=last_issued,
         last_time=last_time,
+        until=results.schema(step).until,
     )
 
 

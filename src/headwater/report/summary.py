@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from headwater.engine.results import Results
-from headwater.report.scores import BASELINES, Scores
+from headwater.report.scores import Scores
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,18 +44,22 @@ def forecast_lines(results: Results, scores: Scores) -> list[tuple[str, str]]:
         ("Latest", f"issued {issued}, up to {end} ({zone.key})"),
     ]
     if not fleet["rows"]:
-        return [*lines, ("Error", "not known yet: no forecast has met its reading")]
+        return [*lines, ("Error", "not known yet: no forecast has met its " + scores.outcome)]
     share = fleet["relative_error"]
     lines.append(
         (
             "Error",
-            "none to speak of: every reading is zero" if share is None else f"{percent(share)} of the mean reading",
+            "none to speak of: every reading is zero"
+            if share is None
+            else f"{percent(share)} of the mean {scores.outcome}",
         )
     )
-    for name, label in BASELINES.items():
+    for name, label in scores.baselines.items():
         if fleet[f"versus_{name}"] is not None:
-            lines.append(("", f"{compared(fleet[f'versus_{name}'])} than the {label.lower()}"))
-    lines.append(("90% interval", f"held {percent(fleet['coverage'])} of the readings"))
+            lines.append(
+                ("", f"{compared(fleet[f'versus_{name}'])} than {'' if label == 'pro rata' else 'repeating '}{label}")
+            )
+    lines.append(("90% interval", f"held {percent(fleet['coverage'])} of the {scores.outcome}s"))
     if scores.total and scores.total["rows"]:
         lines.append(
             ("Total", f"error {percent(scores.total['relative_error'])}, bias {percent(scores.total['bias'])}")

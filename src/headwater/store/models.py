@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -35,13 +34,6 @@ class ModelStore:
 
     def read(self, name: str, version: int, arrays: bool = True) -> Checkpoint:
         return read_checkpoint(self._of(name) / f"{version}.npz", arrays)
-
-    def describe(self) -> list[dict[str, Any]]:
-        return [
-            {"name": name, "version": version, **self.read(name, version, arrays=False).about}
-            for name in self.names()
-            for version in self.versions(name)
-        ]
 
     def check_name(self, name: str) -> None:
         check_writable(self._of(name) / "new")

@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
@@ -8,13 +8,13 @@ from pydantic import Field
 from headwater.core import sun
 from headwater.core.batch import NO_INTS, Batch, Floats, Ints, Records, grouped, new_batch
 from headwater.core.context import Context
-from headwater.core.errors import SettingError, quoted
+from headwater.core.errors import SettingError
 from headwater.core.operator import Turn
 from headwater.core.rejects import rejected_rows, rejected_schema, with_flags
 from headwater.core.schema import Column, Schema
-from headwater.core.settings import PositiveLength, Several, TimeOfDay, time_of_day
+from headwater.core.settings import PositiveLength, Several
 from headwater.core.state import TIMER, Fixed, State
-from headwater.core.times import ALWAYS, DAY, FIXED, NEVER, WEEK, describe_length, parse_period
+from headwater.core.times import ALWAYS, FIXED, NEVER, WEEK, describe_length, parse_period
 from headwater.learners.model import FLEET_PATIENCE, Model, ModelSettings, stored_model
 from headwater.learners.protocol import Problem
 from headwater.models import night, quantiles
@@ -22,21 +22,16 @@ from headwater.models.agenda import CELL, ISSUE, Agenda, Lessons
 from headwater.models.default.forecaster import Forecaster
 from headwater.models.default.history import HISTORY
 from headwater.operators.features.counters import COUNTER
-from headwater.operators.features.lookup import Lookup, SettingsWithSides, UsesSides
+from headwater.operators.features.lookup import Lookup, UsesSides
 from headwater.operators.learn import schedule
 from headwater.operators.learn.cadence import CADENCE
 from headwater.operators.learn.chosen import Chosen
+from headwater.operators.learn.issuing import ACTUALS, FORECASTS, IssuingSettings, rules_for, target_of
 from headwater.operators.learn.table import Table
 
 LONGEST_HORIZON = 2 * WEEK
 MOST_SIDE_COLUMNS = 40
-MOST_QUANTILES = 199
 
-FORECASTS = {
-    **dict.fromkeys(["forecast", "mean", "lower", "upper"], Column()),
-    **dict.fromkeys(["last_day", "last_week"], Column(hidden=True)),
-}
-ACTUALS = {"actual": Column(), "error": Column(hidden=True), "spread": Column(hidden=True)}
 _NO_HISTORY = np.empty(0, HISTORY)
 
 
@@ -52,29 +47,19 @@ class Forecast(UsesSides):
     ```
     """
 
-    class Settings(ModelSettings, SettingsWithSides):
-        target: str | None = None
-        """The column to forecast, if there are several. Of a counter, what is used in each step."""
+    class Settings(ModelSettings, IssuingSettings):
         horizon: PositiveLength | None = None
         """How far ahead to look, up to two weeks. By default 24h."""
         every: PositiveLength | None = None
         """How often to issue. By default the horizon or, with `at` or `for`, daily."""
-        at: TimeOfDay | None = None
-        """The local time of day at which to issue."""
         day: Literal["today", "tomorrow"] | None = Field(None, alias="for")
         """Forecast the rest of the local day, or the whole next one, in place of a horizon."""
-        quantiles: Several[Annotated[float, Field(gt=0, lt=1)]] = Field([], max_length=MOST_QUANTILES)
-        """More columns: 0.1 gives `q10`, below which a tenth of the readings should lie."""
         features: Several[str] | None = None
         """For another `model`: [features and groups of them](models.md#in-forecasts). By default, all."""
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
-        schema.require_readings()
-        if schema.ahead:
-            raise SettingError("input", "its input is known ahead, so there is nothing to forecast")
-        target = _target(settings, schema)
-        self.rules = _rules(settings, schema, target)
+        target, self.rules = target_of(settings, schema), _rules(settings, schema)
         lookups = self.look_up(settings.sides, inputs, 0, context, numbers_only=True)
         self.future, self.measured = (
             [lookup for lookup in self.lookups.values() if lookup.future == future] for future in (True, False)
@@ -84,11 +69,11 @@ class Forecast(UsesSides):
             raise SettingError(
                 "with", f"it can use {MOST_SIDE_COLUMNS} columns, not {sum(counts)}. Pick some in `columns`"
             )
-        self.locations, self.levels = context.locations, np.unique(np.array(settings.quantiles, float))
+        self.locations, self.levels = context.locations, settings.levels
         self.chosen = self._choose(settings, target, context)
         self.default = Forecaster(counts[0] + len(sun.FEATURES) * bool(self.locations), counts[1])
         columns = FORECASTS | ({"fallback": Column("state", "boolean")} if self.chosen else {})
-        columns |= {f"q{100 * level:.10g}".replace(".", "_"): Column() for level in self.levels}
+        columns |= settings.quantile_columns
         self.width = len(columns)
         self.zones, self.zone_of = context.zones
         self.calendars, self.region_of = context.calendars()
@@ -233,14 +218,7 @@ def _side_values(state: State, lookups: list[Lookup], slots: Ints, times: Ints, 
     return values
 
 
-def _target(settings: Forecast.Settings, schema: Schema) -> str:
-    candidates = list(schema.numbers(schema.measures if settings.target is None else [settings.target], "target"))
-    if len(candidates) > 1:
-        raise SettingError("target", f"{quoted(candidates)} could each be forecast. Name one as `target`")
-    return candidates[0]
-
-
-def _rules(settings: Forecast.Settings, schema: Schema, target: str) -> schedule.Rules:
+def _rules(settings: Forecast.Settings, schema: Schema) -> schedule.Rules:
     if settings.day and settings.horizon:
         raise SettingError("horizon", f"`for: {settings.day}` already says how far to look. Leave out the horizon")
     horizon = parse_period(settings.horizon or "24h")
@@ -253,17 +231,6 @@ def _rules(settings: Forecast.Settings, schema: Schema, target: str) -> schedule
             "horizon", f"the horizon holds over {schedule.MOST_STEPS:,} steps. Resample to a longer step"
         )
     daily = settings.at is not None or settings.day is not None
-    every = parse_period(settings.every or ("1d" if daily else settings.horizon or "24h"))
-    if settings.at and every.unit == FIXED:
-        raise SettingError("at", f"`at` is a local time of day, so `every` must be like 1d or 1w, not {settings.every}")
-    return schedule.Rules(
-        every=every,
-        offset=time_of_day(settings.at) % DAY if settings.at else 0,
-        horizon=horizon,
-        span={None: schedule.HORIZON, "today": schedule.TODAY, "tomorrow": schedule.TOMORROW}[settings.day],
-        by_appointment=settings.at is not None,
-        step=schema.step,
-        delay=schema.delay,
-        target=schema.index(target, "target"),
-        filled=schema.filled(target),
-    )
+    every = settings.every or ("1d" if daily else settings.horizon or "24h")
+    span = {None: schedule.HORIZON, "today": schedule.TODAY, "tomorrow": schedule.TOMORROW}[settings.day]
+    return rules_for(settings, schema, every, horizon, span)

@@ -1,5 +1,4 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,18 +12,19 @@ from headwater.core.kernel import hot, kernel, part
 from headwater.core.operator import Turn
 from headwater.core.rejects import GLITCH, OUTLIER, flag, rejected_rows, rejected_schema, with_flags
 from headwater.core.schema import Schema
-from headwater.core.settings import PositiveLength, TimeOfDay
+from headwater.core.settings import PositiveLength
 from headwater.core.state import TIMER, Fixed, State
 from headwater.core.times import ALWAYS, DAY, NEVER, SILENCE, Period, parse_period
 from headwater.core.zones import next_boundary
 from headwater.models import fence
 from headwater.models.period import usage
 from headwater.models.period.usage import Models, Place
+from headwater.models.quantiles import from_interval
 from headwater.operators.features.counters import COUNTER, DOUBTED, FIRST, RECOVERED, RESTARTED, read_counter
-from headwater.operators.features.lookup import SettingsWithSides, UsesSides, lag_of
+from headwater.operators.features.lookup import UsesSides, lag_of
 from headwater.operators.learn import accounts, cadence, schedule
 from headwater.operators.learn.accounts import Books
-from headwater.operators.learn.forecast import ACTUALS, FORECASTS, Forecast, _rules, _target
+from headwater.operators.learn.issuing import ACTUALS, FORECASTS, IssuingSettings, rules_for, target_of
 
 _PERIODS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 _YEAR = 366 * DAY
@@ -46,37 +46,25 @@ class PeriodEnd(UsesSides):
     are estimated. A device that starts in mid-period has a total from its start. From files, sinks also get `actual`,
     unless over a fifth of the period had to be estimated. Of the streams in `with`, only the temperature is used.
 
-    Tomorrow's load, and beside it the week's total:
-
     ```yaml
-    ahead: {type: forecast, input: meters, target: load, for: tomorrow}
     week: {type: period_end, input: meters, with: [weather], target: load, until: week}
     ```
     """
 
-    class Settings(SettingsWithSides):
-        target: str | None = None
-        """The column to add up, if there are several."""
+    class Settings(IssuingSettings):
         until: Literal["day", "week", "month", "year"]
         """The period. Weeks start on Monday."""
         every: PositiveLength | None = None
         """How often to issue. By default daily or, with `until: day` and no `at`, hourly."""
-        at: TimeOfDay | None = None
-        """The local time of day at which to issue."""
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
-        schema.require_readings()
-        if schema.ahead:
-            raise SettingError("input", "its input is known ahead, so there is nothing to forecast")
         every = settings.every or ("1h" if settings.until == "day" and not settings.at else "1d")
-        issuing = Forecast.Settings.model_validate(settings.model_dump(exclude={"until", "sides"}) | {"every": every})
-        target = _target(issuing, schema)
+        target, period = target_of(settings, schema), parse_period(_PERIODS[settings.until])
         if schema.columns[target].kind == "state":
             raise SettingError("target", f'"{target}" is a state, which has no total. Name an amount or a counter')
-        # The step is left out, since those rules would hold it against a horizon.
-        rules = _rules(issuing, replace(schema, step=0), target)._replace(step=schema.step)
-        self.terms = _Terms(rules, parse_period(_PERIODS[settings.until]), schema.on_change)
+        rules = rules_for(settings, schema, every, period, schedule.HORIZON)
+        self.terms, self.levels = _Terms(rules, period, schema.on_change), settings.levels
         lookups = self.look_up(settings.sides, inputs, lag_of(schema), context, numbers_only=True)
         self.thermometer = self._thermometer()
         self.zones, self.zone_of = context.zones
@@ -84,7 +72,15 @@ class PeriodEnd(UsesSides):
         self.fan_out = max(1.0, schema.step / rules.every.length)
         in_step = len(self.zones) == 1
         self.outputs = {
-            "out": Schema(FORECASTS, schema.keyed, revised=True, actuals=".actuals", in_step=in_step),
+            "out": Schema(
+                FORECASTS | settings.quantile_columns,
+                schema.keyed,
+                revised=True,
+                actuals=".actuals",
+                in_step=in_step,
+                until=settings.until,
+                quantiles=tuple(self.levels.tolist()),
+            ),
             # The reading that completes a period may be the next year's.
             "actuals": Schema(ACTUALS, schema.keyed, delay=schema.delay + _YEAR, punctual=False),
             "rejected": rejected_schema(schema),
@@ -112,6 +108,9 @@ class PeriodEnd(UsesSides):
         forecasts, actuals, flags = _run(memory, usage.models_in(state), places, self.terms, rows, temperatures, turn)
         queued = {"out": forecasts, "actuals": actuals}
         made = {name: _as_batch(queue, self.outputs[name].revised) for name, queue in queued.items() if len(queue)}
+        if "out" in made and len(self.levels):
+            answers = made["out"].values
+            made["out"] = made["out"].with_values(np.vstack([answers, from_interval(answers, self.levels)]))
         return made | {"rejected": with_flags(rejected_rows(rows, NO_INTS), flags)} if len(flags) else made
 
     def _thermometer(self) -> tuple[str, int] | None:

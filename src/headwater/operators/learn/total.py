@@ -15,7 +15,8 @@ from headwater.core.state import Fixed, Ragged, State
 from headwater.core.times import HOUR, SILENCE
 from headwater.models import interval
 from headwater.models.agenda import LOWER, MEAN, MEDIAN, UPPER
-from headwater.operators.learn.forecast import ACTUALS, FORECASTS
+from headwater.models.quantiles import from_interval
+from headwater.operators.learn.issuing import ACTUALS
 
 # A time for which a total was issued: its number of devices and its interval; then sums over those that have reported.
 _TIME, _DEVICES, _BELOW, _ABOVE, _REPORTED, _ACTUAL, _ERROR, _SQUARES, _WIDTH = range(9)
@@ -66,15 +67,18 @@ class Total(Operator):
         forecasts, actuals = inputs
         if (forecasts.slot == self.slot).any():
             raise SettingError("key", f'a device is called "{self.key}", as the total is. Give the total another `key`')
-        sums, truths = new_batch(forecasts.size, len(FORECASTS)), new_batch(actuals.size, len(ACTUALS))
+        sums, truths = new_batch(forecasts.size, len(forecasts.values)), new_batch(actuals.size, len(ACTUALS))
         sums.slot[:], truths.slot[:], truths.values[1:] = self.slot, self.slot, np.nan
         marks = np.zeros(self.slot + 1 + forecasts.slot.max(initial=0))
         made, settled, skipped = _add_up(
             state["times"], state["interval"], self.slot, self.stale, forecasts, actuals, marks, sums, truths
         )
         state["skipped"][self.slot] += skipped
+        sums = sums.take(np.arange(made))
+        if levels := self.outputs["out"].quantiles:
+            sums.values[-len(levels) :] = from_interval(sums.values, np.array(levels))
         return {
-            "out": joined([forecasts, sums.take(np.arange(made))]),
+            "out": joined([forecasts, sums]),
             "actuals": joined([actuals, truths.take(np.arange(settled))]),
         }
 

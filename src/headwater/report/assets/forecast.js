@@ -47,8 +47,8 @@ function drawFleet() {
     const share = { tickformat: ".1~%", hoverformat: ".1%" };
     plot(errorId, [
       line("headwater", x, figures.relative_error, "ours", 2.5),
-      line("Day before", x, figures.last_day_error, "day", 1.3),
-      line("Week before", x, figures.last_week_error, "week", 1.3),
+      line(data.baselines.last_day, x, figures.last_day_error, "day", 1.3),
+      line(data.baselines.last_week, x, figures.last_week_error, "week", 1.3),
     ], xaxis, { ...share, rangemode: "tozero" });
     const aim = {
       type: "line", xref: "paper", x0: 0, x1: 1, y0: 0.9, y1: 0.9, line: { color: color("muted"), width: 1, dash: "dot" },

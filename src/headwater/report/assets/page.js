@@ -8,6 +8,9 @@ const color = (name) => getComputedStyle(document.documentElement).getPropertyVa
 const localTime = new Intl.DateTimeFormat("sv-SE", { timeZone: data.zone, dateStyle: "short", timeStyle: "medium" });
 const local = (ms) => `${localTime.format(ms)}.${String(((Math.round(ms) % 1000) + 1000) % 1000).padStart(3, "0")}`;
 
+// Plotly reads some HTML in its labels.
+const plain = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+
 function plot(id, traces, xaxis, yaxis, more = {}) {
   const axis = { gridcolor: color("line"), zerolinecolor: color("line"), automargin: true };
   Plotly.react(id, traces, {
