@@ -42,7 +42,7 @@ constraints: $(UV)
 # Quix Streams, a peer, needs other versions of some libraries than we do.
 .tools/quix: | $(UV)
 	$(UV) venv --quiet --python .tools/bin/python $@
-	$(UV) pip install --quiet --compile-bytecode --python $@/bin/python quixstreams==3.28.1
+	$(UV) pip install --quiet --compile-bytecode --python $@/bin/python quixstreams==3.28.1 river==0.27.0
 
 # What a gateway installs: no extras.
 .tools/base: pyproject.toml constraints.txt | $(UV)

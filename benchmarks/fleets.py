@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 import polars as pl
 from measuring import finish, headwater, python, show
 
-ERROR_TARGETS = {"campus": 1.0, "homes": 1.0, "water": 1.0, "wind": 1.03}
+FLEETS = ["campus", "homes", "water", "wind"]
 
 root = Path(sys.argv[1]).resolve()
 sys.path.insert(0, str(root / "tools"))
 from score_forecasts import score  # noqa: E402
 
-for name, target in ERROR_TARGETS.items():
+scored = []
+for name in FLEETS:
     with TemporaryDirectory() as scratch:
         folder, out = Path(scratch, name), Path(scratch, "out")
         shutil.copytree(root / "data/fleets" / name, folder, copy_function=shutil.copyfile)
@@ -27,7 +28,8 @@ for name, target in ERROR_TARGETS.items():
         command += [f"--{option}={value}" for option, value in place.items() if value]
         cpu = statistics.median([headwater(*command, "--horizon=24h", "--every=24h").cpu for _ in range(4)][1:])
         figures = score(folder, pl.read_parquet(out / "forecasts.parquet"))
-        show(f"{name}: error over LightGBM's", figures["lightgbm"], at_most=target)
+        show(f"{name}: error over LightGBM's", figures["lightgbm"], at_most=1)
+        scored.append(figures)
         show(f"{name}: error over Chronos-2's (stored forecasts)", figures["chronos-2"])
         show(f"{name}: error over last week's", figures["last_week"])
         show(f"{name}: answered", figures["answered"], at_least=0.995)
@@ -45,4 +47,6 @@ for name, target in ERROR_TARGETS.items():
             abs(total["mean"].sum() / total["actual"].sum() - 1),
             at_most=0.02,
         )
+show("mean error over LightGBM's", statistics.mean(figures["lightgbm"] for figures in scored), at_most=0.95)
+show("mean error over Chronos-2's", statistics.mean(figures["chronos-2"] for figures in scored), at_most=1.02)
 finish()

@@ -184,11 +184,12 @@ def test_quantiles_hold_their_levels_and_never_cross(model):
     levels = [0.01, 0.05, 0.1, 0.3, 0.5, 0.8, 0.975, 0.995]
     rows = pl.concat([series(values), series(values[::-1], key="b")])
     out = hw.forecast(rows, quantiles=levels[::-1], model=model, total=True)
-    order = ["q1", "q5", "lower", "q10", "q30", "q50", "forecast", "q80", "upper", "q97_5", "q99_5"]
+    order = ["q1", "q5", "lower", "q10", "q30", "q50", "q80", "upper", "q97_5", "q99_5"]
     assert (np.diff(out.select(order).to_numpy()) >= -1e-12).all()
+    assert out["q50"].equals(out["forecast"]) == (model == "default")
     late = out.filter(pl.col("time") > START + 100 * DAY, key="a").drop_nulls()
     for level, name in zip(levels, late.select("^q.*$").columns, strict=True):
-        tolerance = 0.07 if model != "default" and 0.1 < level < 0.9 else 0.1 * min(level, 1 - level) + 0.01
+        tolerance = 0.1 * min(level, 1 - level) + 0.01
         assert (late["actual"] <= late[name]).mean() == pytest.approx(level, abs=tolerance)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from headwater.core.kernel import hot, kernel
+from headwater.core.kernel import at, hot, kernel
 
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -14,6 +14,7 @@ Records: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any
 
 NO_INTS: Ints = np.empty(0, np.int64)
+_BLOCK = 64  # rows
 
 
 class Batch(NamedTuple):
@@ -102,6 +103,18 @@ def has_value(rows: Batch, row: int, columns: Ints) -> bool:
     for column in columns:
         found |= not np.isnan(rows.values[column, row])
     return found
+
+
+@kernel
+def by_row(values: Floats, columns: Ints) -> Floats:
+    """Some columns, indexed [row, column]. It goes in blocks that stay in the cache."""
+    table = np.empty((values.shape[1], len(columns)))
+    for start in range(0, len(table), _BLOCK):
+        for place in range(len(columns)):
+            column = values[columns[place]]
+            for row in range(at(start), at(min(start + _BLOCK, len(table)))):
+                table[row, place] = column[row]
+    return table
 
 
 def new_batch(size: int, width: int) -> Batch:

@@ -92,7 +92,7 @@ class Forest(Tree):
         """How many vote. Half as many more can grow in the background."""
         megabytes: float = Field(0.49, gt=0, le=100)
         """The memory of one model."""
-        features: float = Field(0.4, gt=0, le=1)
+        features: float = Field(0.6, gt=0, le=1)
         """The share of the features on which a leaf tries to split; three at least."""
 
     def __init__(self, settings: Settings, problem: Problem, context: Context) -> None:

@@ -46,8 +46,8 @@ class Memory(NamedTuple):
 
 
 @kernel
-def add(memory: Memory, agenda: Agenda, levels: Floats, out: Floats) -> None:
-    """Fill `out[level, question]`."""
+def add(memory: Memory, agenda: Agenda, levels: Floats, medians: bool, out: Floats) -> None:
+    """Fill `out[level, question]`. Unless the forecasts are known to be `medians`, their own level is learned."""
     for i in range(len(agenda.issues) + 1):
         for lesson in lessons_before(agenda, i):
             slot = agenda.lessons.slot[lesson]
@@ -56,7 +56,9 @@ def add(memory: Memory, agenda: Agenda, levels: Floats, out: Floats) -> None:
                 _learn(memory.counts[slot], agenda.outcomes[PLACE, lesson])
         for level in range(len(levels) if i < len(agenda.issues) else 0):
             issue, answers = agenda.issues[i], agenda.answers
-            place, side = _place_of(memory.counts[issue.slot], levels[level]), UPPER if levels[level] > 0.5 else LOWER
+            middle = 0.5 if medians else _level_of_forecasts(memory.counts[issue.slot])
+            place = _place_of(memory.counts[issue.slot], levels[level], middle)
+            side = UPPER if levels[level] > middle else LOWER
             for question in range(issue.first, issue.first + issue.count):
                 median, end = answers[MEDIAN, question], answers[side, question]
                 floor = -np.inf if memory.negative[issue.slot] else min(answers[LOWER, question], 0.0)
@@ -83,16 +85,24 @@ def _learn(counts: Floats, place: float) -> None:
 
 
 @hot
-def _place_of(counts: Floats, level: float) -> float:
+def _level_of_forecasts(counts: Floats) -> float:
+    below = above = _PRIOR
+    for i in range(_BINS):
+        below, above = below + counts[0, i], above + counts[1, i]
+    return _TAIL + (1 - 2 * _TAIL) * below / (below + above)
+
+
+@hot
+def _place_of(counts: Floats, level: float, middle: float) -> float:
     """Its distance from the median, in distances to the interval's end."""
-    beyond = min(level, 1 - level)
+    beyond, whole = (1 - level, 1 - middle) if level > middle else (level, middle)
     if abs(beyond - _TAIL) < 1e-12:
         return 1.0
     outside = int(beyond < _TAIL)
-    part, total, place = counts[2 * outside + (level > 0.5)], _PRIOR, 0.0
+    part, total, place = counts[2 * outside + (level > middle)], _PRIOR, 0.0
     for count in part:
         total += count
-    wanted = total * (1 - beyond / _TAIL if outside else (0.5 - beyond) / (0.5 - _TAIL))
+    wanted = total * (1 - beyond / _TAIL if outside else (whole - beyond) / (whole - _TAIL))
     for i in range(_BINS):
         count = part[i] + _PRIOR * _SHARES[outside, i] + 1e-12
         place += min(max(wanted / count, 0.0), 1.0) / _BINS

@@ -13,10 +13,10 @@ from headwater.models.trees.wood import CUT, CUTS, POOL, RESIDUALS, WEIGHT, Row,
 
 _FIRST_AGE = 16  # before that, the pool has too few values
 _LEASE = 4.0  # times the rows in which an average leaf gets to a tie
-_SIGNIFICANT = 8.0  # times the gain that any cut has by chance
+_SIGNIFICANT = 6.0  # times the gain that any cut has by chance
 _SHRINKAGE = 4.0  # rows' worth of belief that a side's residual is zero
 _LOGIT_SHIFT = 4.0
-_INHERITED_LESSONS = 30.0
+_INHERITED_LESSONS = 10.0
 _PLAIN_EVERY = 2  # trials
 _ROUNDING = 1e-5
 _SHARES = 1024

@@ -8,7 +8,7 @@ from headwater.models.trees import splits
 from headwater.models.trees.wood import Row, Rules, Wood
 
 _FIRST_RATE, _YOUTH = 0.5, 50.0  # the rate starts higher by this, and loses half of that in so many lessons
-_LOGISTIC_GAIN = 8.0  # a probability moves at most a quarter as far as its logit
+_LOGISTIC_GAIN = 6.0  # a probability moves at most a quarter as far as its logit
 _LARGEST_LOGIT = 12.0
 
 

@@ -171,7 +171,7 @@ class Forecast(UsesSides):
             night.darken(state["night"], agenda, past[sun.HIGHEST] < sun.SUNSET, ahead[sun.HIGHEST] < sun.SUNSET)
         if len(self.levels):
             memory = quantiles.Memory(state["counts"], state["negative"])
-            quantiles.add(memory, agenda, self.levels, out.values[-len(self.levels) :])
+            quantiles.add(memory, agenda, self.levels, not self.chosen, out.values[-len(self.levels) :])
         return {} if training is None else {"training": training}
 
     def remarks(self, state: State) -> list[str]:

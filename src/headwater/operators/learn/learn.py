@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from headwater.core import held
-from headwater.core.batch import Batch, Floats, Ints
+from headwater.core.batch import Batch, Floats, Ints, by_row
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, quoted
 from headwater.core.operator import Operator, StepSettings, Turn
@@ -143,7 +143,7 @@ class Learn(Operator):
         label = rows.values[rules.target].copy() if self.labelled else np.full(rows.size, np.nan)
         if rules.filled >= 0:
             label[rows.values[rules.filled] > 0] = np.nan
-        x = np.ascontiguousarray(rows.values[rules.features].T)
+        x = by_row(rows.values, rules.features)
         return rows.slot, rows.time, rows.known, np.ones(rows.size, bool), np.full(rows.size, NO_TICKET), label, x
 
     def _paired(
