@@ -142,6 +142,52 @@ def test_days_of_zeros_do_no_lasting_harm():
     assert error(forecast(spoiled(load(80), 24 * 40, 24 * 5, 0.0)), 52) < 1.2 * NOISE_FLOOR
 
 
+def test_an_outage_of_zeros_is_expected_to_go_on_and_is_forgotten_when_it_ends():
+    out = forecast(spoiled(load(60), 24 * 40, 24 * 5, 0.0))
+    assert between(out, 41, 45).select("forecast", "mean", "lower").to_numpy().max() == 0
+    assert error(out, 46, 50) < 1.2 * NOISE_FLOOR
+
+
+def test_zeros_that_come_back_every_week_are_learned():
+    day = np.arange(24 * 140) // 24
+    assert error(forecast(np.where((day > 40) & (day % 7 == 3), 0, load(140))), 105) < 1.5 * NOISE_FLOOR
+
+
+def test_a_rhythm_that_does_not_keep_to_the_clock_is_followed():
+    cycle = np.sin(np.cumsum(2 * np.pi / 5.3 + 0.1 * noise(24 * 90, seed=1)))
+    assert error(forecast(load(90) + 2 * cycle, horizon="3h"), 30) < 1.6 * NOISE_FLOOR
+
+
+@pytest.mark.parametrize("horizon", ["3h", "24h"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_walk_is_forecast_about_as_well_as_by_its_last_value(seed, horizon):
+    values = np.cumsum(noise(24 * 200, seed))
+    out = between(forecast(values, horizon=horizon), 14).join(
+        table(last=values).select("last", issued="time"), "issued"
+    )
+    assert error(out, 0) < 1.03 * (out["last"] - out["actual"]).abs().mean()
+    assert 0.85 < coverage(out, 0) < 0.93
+
+
+def test_the_interval_of_rare_bursts_stays_near_the_highest_reading():
+    random = np.random.default_rng(0)
+    values = 0.01 * random.random(24 * 200) + np.repeat(random.random(400) < 0.06, 12)
+    assert forecast(values)["upper"].max() < 2 * values.max()
+
+
+def test_a_turbine_is_not_forecast_above_its_capacity():
+    wind = drifting(24 * 120, 0.9)
+    out = between(forecast(np.clip(0.5 + wind + 0.3 * noise(24 * 120, seed=1), 0, 1), outlook(wind=wind)), 30)
+    assert out.select(ANSWERS).to_numpy().max() < 1.005
+
+
+def test_a_record_that_a_column_foretells_is_forecast():
+    heat = np.r_[drifting(24 * 100, 0.9), [6.0] * 24]
+    out = between(forecast(load(101) + 3 * heat, outlook(heat=heat)), 100)
+    assert error(out, 100) < 1.5
+    assert (out["upper"] > out["forecast"]).all()
+
+
 def test_seconds_ahead_it_beats_the_last_value():
     values = 20 + drifting(7200, 0.9)
     last = table(SECOND, last=values).select("last", issued="time")
@@ -237,4 +283,4 @@ def test_the_state_is_small_and_does_not_grow(tmp_path):
         pipeline.push("rows", part)
         pipeline.save(tmp_path / "state")
         _, arrays = read_checkpoint(tmp_path / "state")
-        assert 10_000 < sum(array.nbytes for array in arrays.values()) < 42_000
+        assert 10_000 < sum(array.nbytes for array in arrays.values()) < 54_000

@@ -99,12 +99,14 @@ def blend(experts: Experts, bounds: Record, sample: Sample, room: Room) -> float
     line = _on_line(experts.line, bounds, room.point)
     head.net = bounds.center + bounds.spread * net.predict(experts.weights, sample.inputs, room.hidden)
     scores = experts.panel.scores[int(head.complete)]
+    head.line_share = 0.0
     if scores.count == 0:
         return head.regression
-    least, total, weights = min(scores.regression, scores.line, scores.net), 0.0, 0.0
-    for opinion, error in ((head.regression, scores.regression), (line, scores.line), (head.net, scores.net)):
+    least, total, weights, weight = min(scores.regression, scores.line, scores.net), 0.0, 0.0, 0.0
+    for opinion, error in ((head.regression, scores.regression), (head.net, scores.net), (line, scores.line)):
         weight = (least / error) ** _SHARPNESS if error > least else 1.0
         total, weights = total + weight * opinion, weights + weight
+    head.line_share = weight / weights
     return total / weights
 
 

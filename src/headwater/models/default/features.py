@@ -49,7 +49,7 @@ PRIORS = {
 }
 """Each feature's weight before anything is learned: about what suits meters of buildings, homes and water mains."""
 
-PRECISION = 200.0
+PRECISION = 100.0
 """The inverse variance of those beliefs."""
 
 FEATURES = np.dtype([(name, "f8") for name in PRIORS])

@@ -1,8 +1,9 @@
 """The default forecaster: one small online model per device.
 
 A cell's first guess is the median of the most similar past days. A regression corrects it from the device's profiles,
-from the latest readings, and from other streams; with future columns, two more experts have a say. All learn from the
-model's own past questions, kept until their readings arrive, and so under the very delays with which it is used.
+from the latest readings, and from other streams; with future columns, two more experts have a say. That draft is
+revised by the time of day, and gives way to the last reading where that has done better. All learn from the model's
+own past questions, kept until their readings arrive, and so under the very delays with which it is used.
 """
 
 from typing import NamedTuple
@@ -17,12 +18,17 @@ from headwater.models import fence, waiting
 from headwater.models.agenda import LAST_DAY, LAST_WEEK, LOWER, MEAN, MEDIAN, UPPER, Agenda, Lessons, note_outcome
 from headwater.models.default import (
     analogues,
+    ceiling,
     covariates,
+    echo,
     experts,
     features,
     history,
+    inertia,
+    outage,
     profiles,
     regression,
+    revision,
     samples,
     spread,
 )
@@ -38,6 +44,9 @@ _DEVICE = np.dtype(
         ("recent", RECENT),
         ("likeness", analogues.LIKENESS),
         ("fit", regression.FIT),
+        ("part_fits", regression.FIT, (revision.PARTS,)),
+        ("inertia", inertia.SCORES, (spread.LEAD_CLASSES,)),
+        ("outage", outage.OUTAGE),
         ("spread", spread.SPREAD),
         ("panel", experts.PANEL),
     ]
@@ -52,6 +61,7 @@ class _Memory(NamedTuple):
     early: Records
     future: Records
     measured: Records
+    parts: Floats
     line: Floats
     weights: Singles
     replay: Singles
@@ -61,7 +71,9 @@ class _Desk(NamedTuple):
     """Constants, and room to work in. Nothing in it outlasts a lesson or an issue."""
 
     priors: Floats
+    part_priors: Floats
     equations: Floats
+    path: Records
     choice: Records
     sample: Sample
     room: experts.Room
@@ -73,6 +85,7 @@ class _Model(NamedTuple):
     device: Record
     past: Past
     sums: Floats
+    parts: Floats
     kept: Floats
     future: Records
     measured: Records
@@ -83,12 +96,14 @@ class Forecaster:
     def __init__(self, future: int, measured: int) -> None:
         """The numbers of columns from other streams: with values for the times to forecast, and without."""
         self.future, self.measured, self.priors = future, measured, _priors(future, measured)
+        self.part_priors = np.array([[*revision.PRIORS.values()], [revision.PRECISION] * len(revision.PRIORS)])
         line, weights, replay = experts.shapes(future, len(samples.blank(future, measured).inputs))
         self.layout: Layout = {
             "model device": Fixed(_DEVICE),
             "model early": Fixed(EARLY, (fence.SEEDS,)),
             "model future": Fixed(covariates.FUTURE, (future,)),
             "model measured": Fixed(covariates.MEASURED, (measured,)),
+            "model parts": Fixed(float, revision.SUMS_SHAPE),
             "model line": Fixed(float, line),
             "model weights": Fixed(np.float32, weights),
             "model replay": Fixed(np.float32, replay),
@@ -98,7 +113,15 @@ class Forecaster:
     def run(self, state: State, agenda: Agenda) -> None:
         memory, count = _Memory(*(state[f"model {name}"] for name in _Memory._fields)), self.priors.shape[1]
         sample, room = samples.blank(self.future, self.measured), experts.room(self.future)
-        desk = _Desk(self.priors, np.empty((count, count + 1)), np.zeros(1, analogues.CHOICE), sample, room)
+        desk = _Desk(
+            self.priors,
+            self.part_priors,
+            np.empty((count, count + 1)),
+            np.zeros(1, echo.PATH),
+            np.zeros(1, analogues.CHOICE),
+            sample,
+            room,
+        )
         _run(memory, state["model tables"], agenda, desk)
 
 
@@ -128,7 +151,16 @@ def _run(memory: _Memory, tables: Arrays, agenda: Agenda, desk: _Desk) -> None:
         day, days = tables[first + _PROFILES], tables[first + _HISTORY]
         own = Past(step, device.fence, memory.early[slot], device.recent, device.likeness, day, days)
         panel = Experts(device.panel, memory.line[slot], memory.weights[slot], memory.replay[slot])
-        model = _Model(device, own, tables[first + _SUMS], tables[first + _KEPT], future, memory.measured[slot], panel)
+        model = _Model(
+            device,
+            own,
+            tables[first + _SUMS],
+            memory.parts[slot],
+            tables[first + _KEPT],
+            future,
+            memory.measured[slot],
+            panel,
+        )
         if lesson < end:
             _learn(model, agenda, lesson, end, desk)
             lesson = end
@@ -156,7 +188,7 @@ def _resize(device: Record, tables: Arrays, first: int, step: int, future: int, 
 
 @hot
 def _learn(model: _Model, agenda: Agenda, start: int, end: int, desk: _Desk) -> None:
-    head, bounds = desk.sample.head[0], model.past.fence
+    head, bounds, day, step = desk.sample.head[0], model.past.fence, model.past.profiles, model.past.step
     for lesson in range(start, end):
         cell, value = agenda.lessons.cells[lesson], agenda.lessons.value[lesson]
         asked = waiting.take(model.kept, cell.time, desk.sample.whole)
@@ -164,18 +196,21 @@ def _learn(model: _Model, agenda: Agenda, start: int, end: int, desk: _Desk) -> 
             note_outcome(agenda.outcomes, lesson, value, head)
         if not fence.is_ready(bounds):
             hold_back(model.past, cell, value)
-        elif fence.admit(bounds, value):
+        elif not outage.covers(model.device.outage, day, cell, value, step) and fence.admit(bounds, value):
             if asked:
                 _learn_from_sample(model, cell, value, desk)
-            remember(model.past, cell, value, value - head.median if asked else 0.0)
+            remember(model.past, cell, value, value - head.median if asked else 0.0, head.upper if asked else -np.inf)
 
 
 @hot
 def _learn_from_sample(model: _Model, cell: Record, value: float, desk: _Desk) -> None:
     sample, head, bounds, day = desk.sample, desk.sample.head[0], model.past.fence, model.past.profiles
     row, share = day[profiles.bin_of(day, cell)], profiles.share_of_bin(day, model.past.step)
-    spread.learn(model.device.spread, row, head, value, share)
-    regression.learn(model.device.fit, model.sums, sample.x, value - head.guess, fence.resolution(bounds))
+    device, which, resolution = model.device, revision.part_of(cell), fence.resolution(bounds)
+    spread.learn(device.spread, row, head, value, share)
+    regression.learn(device.fit, model.sums, sample.x, value - head.guess, resolution)
+    regression.learn(device.part_fits[which], model.parts[which], sample.second_x, value - head.draft, resolution)
+    inertia.score(device.inertia[int(head.lead_class)], head, value)
     if len(model.future):
         experts.locate(desk.room.point, row, bounds, model.future, cell, sample.values)
         experts.score(model.experts, bounds, head, value, desk.room)
@@ -187,9 +222,12 @@ def _learn_from_sample(model: _Model, cell: Record, value: float, desk: _Desk) -
 @hot
 def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
     issue, own, sample, choice, out = agenda.issues[i], model.past, desk.sample, desk.choice[0], agenda.answers
-    head, recent = sample.head[0], own.recent
+    head, recent, device = sample.head[0], own.recent, model.device
     floor = -np.inf if recent.negative else 0.0
-    regression.refit(model.device.fit, model.sums, desk.priors, issue.step, desk.equations)
+    regression.refit(device.fit, model.sums, desk.priors, issue.step, desk.equations)
+    for which, fit in enumerate(device.part_fits):
+        regression.refit(fit, model.parts[which], desk.part_priors, issue.step * revision.PARTS, desk.equations)
+    echo.start(desk.path[0], recent.echo)
     for c in range(len(model.measured)):
         sample.measured[c] = recent.size * covariates.follow_measured(model.measured[c], agenda.measured[c, i])
     for question in range(issue.first, issue.first + issue.count):
@@ -200,11 +238,16 @@ def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
         fades = features.fades_at(lead, issue.step)
         head.guess = features.fill(sample.own[0], own, choice, place, cell, fades)
         if len(model.future):
-            median = _with_future(model, agenda, issue, question, fades, desk)
+            draft = _with_future(model, agenda, issue, question, fades, desk)
         else:
-            median = regression.corrected(head.guess, model.sums, sample.x)
-        head.median = max(fence.within_reach(own.fence, median), floor)
-        spread.surround(head, model.device.spread, own.profiles[place], lead, own.fence.spread, floor)
+            draft = regression.corrected(head.guess, model.sums, sample.x)
+        head.draft, head.last = max(fence.within_reach(own.fence, draft), floor), recent.value
+        revision.fill(sample.second[0], sample.own[0], head, own, choice, place, fades.fast)
+        sample.second[0].echo = echo.expected(desk.path[0], recent.echo, lead, recent.size)
+        revision.damp(sample.second_x, head.line_share, device.spread.usual_size, recent.size)
+        revised = regression.corrected(head.draft, model.parts[revision.part_of(cell)], sample.second_x)
+        head.revised = max(fence.within_reach(own.fence, revised), floor)
+        _conclude(head, device, own.profiles[place], lead, floor)
         waiting.keep(model.kept, cell.time, sample.whole)
         out[MEDIAN, question], out[MEAN, question] = head.median, head.mean
         out[LOWER, question], out[UPPER, question] = head.lower, head.upper
@@ -212,6 +255,17 @@ def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
         out[LAST_WEEK, question] = analogues.last_week(own.likeness, own.history[place], cell)
         if len(agenda.history):
             history.describe(agenda.history[question], own, place, cell, head.guess)
+
+
+@hot
+def _conclude(head: Record, device: Record, row: Floats, lead: float, floor: float) -> None:
+    """Turn the revised forecast into the answers."""
+    lead_class, top = spread.class_of(lead), ceiling.over(device.recent.ceiling, head.revised)
+    head.lead_class, head.median = lead_class, min(inertia.blend(device.inertia[lead_class], head), top)
+    spread.surround(head, device.spread, row, device.fence.spread, floor, top)
+    if outage.lasts(device.outage, lead):
+        head.median = head.mean = 0.0
+        head.lower, head.upper = min(head.lower, 0.0), max(head.upper, 0.0)
 
 
 @hot

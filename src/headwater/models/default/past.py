@@ -9,7 +9,7 @@ from headwater.core.kernel import hot
 from headwater.core.times import DAY
 from headwater.models import fence
 from headwater.models.agenda import CELL
-from headwater.models.default import analogues, profiles
+from headwater.models.default import analogues, ceiling, echo, profiles
 
 RECENT = np.dtype(
     [
@@ -20,6 +20,8 @@ RECENT = np.dtype(
         ("residual", "f8"),  # the distance from the usual value
         ("error", "f8"),  # of the model's own forecast
         ("change", "f8"),  # of the residual
+        ("ceiling", ceiling.CEILING),
+        ("echo", echo.ECHO),
         # Means over about a day:
         ("day_residual", "f8"),
         ("day_clipped", "f8"),  # of residuals cut to the usual size
@@ -36,6 +38,7 @@ EARLY = np.dtype([("cell", CELL), ("value", "f8")])
 
 _DAY_SPAN, _SIZE_SPAN, _LEVEL_SPAN = DAY // 2, 3 * DAY, 8 * DAY
 _MOST_DAY_RATE, _MOST_WEEK_RATE = 0.3, 0.1  # for long steps and after gaps
+_LARGEST_ERROR = 3.0  # usual sizes of a residual
 
 
 class Past(NamedTuple):
@@ -56,22 +59,24 @@ def hold_back(past: Past, cell: Record, value: float) -> None:
     waiting.cell, waiting.value = cell, value
     fence.seed(bounds, value)
     recent.time, recent.value, recent.level = cell.time, bounds.center, bounds.center
-    recent.negative = bounds.center < 0
+    recent.negative, recent.ceiling.highest = bounds.center < 0, bounds.center
     if fence.is_ready(bounds):
         for reading in past.early:
             if fence.admit(bounds, reading.value):
-                remember(past, reading.cell, reading.value, 0.0)
+                remember(past, reading.cell, reading.value, 0.0, -np.inf)
 
 
 @hot
-def remember(past: Past, cell: Record, value: float, error: float) -> None:
-    """Learn a reading that the fence has admitted, and how far it lay above its forecast."""
+def remember(past: Past, cell: Record, value: float, error: float, upper: float) -> None:
+    """Learn a reading that the fence has admitted, how far it lay above its forecast, and that one's upper bound."""
     place, share = profiles.bin_of(past.profiles, cell), profiles.share_of_bin(past.profiles, past.step)
     row = past.profiles[place]
     if profiles.restart_if_outdated(row, cell, value, share):
         past.recent.count /= 2  # if many bins restart, so do the means over all of them
     _follow(past.recent, cell.time, value, profiles.usual(row, cell, value), error)
-    profiles.learn(row, cell, value, profiles.clipped(error, past.recent.size), share)
+    profiles.learn(row, cell, value, profiles.clipped(error, _LARGEST_ERROR * past.recent.size), share)
+    ceiling.learn(past.recent.ceiling, value, upper)
+    echo.learn(past.recent.echo, past.recent.residual, past.recent.size)
     analogues.learn(past.likeness, past.history, place, cell, value, past.step)
 
 

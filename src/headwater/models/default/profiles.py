@@ -11,8 +11,8 @@ from headwater.core.kernel import hot, part
 from headwater.core.times import DAY, MINUTE
 from headwater.models.agenda import HOLIDAY, WORKING
 
-# Fields of any day. `MIDDLE` is about the median; `ERROR_SIZE` and `BIAS` describe the forecasts' errors.
-COUNT, FAST, SLOW, MIDDLE, DEVIATION, ERROR_SIZE, BIAS, _STRANGE, _KINDS = range(9)
+# Fields of any day. `MIDDLE` is about the median; `ERROR_SIZE`, `BIAS` and `LAST_ERROR` are of the forecasts' errors.
+COUNT, FAST, SLOW, MIDDLE, DEVIATION, ERROR_SIZE, BIAS, LAST_ERROR, _STRANGE, _KINDS = range(10)
 # Fields of working days, and then the same of free days, from `kind_of`.
 KIND_COUNT, KIND_FAST, KIND_USUAL, KIND_SLOW, _KIND_FIELDS = range(5)
 # Fields of each weekday, from `weekday_of`: its distance from the usual day of its kind.
@@ -29,7 +29,7 @@ _SUNDAY = 6
 # The share of a day's news that each profile takes in.
 _FAST_RATE, _SLOW_RATE = 0.3, 0.04
 _KIND_FAST_RATE, USUAL_RATE, _KIND_SLOW_RATE = 0.5, 0.15, 0.03
-_OFFSET_RATE, _BIAS_RATE = 0.1, 0.1
+_OFFSET_RATE, _BIAS_RATE, _LAST_ERROR_RATE = 0.1, 0.1, 0.5
 _MIDDLE_RATE = 0.15  # of the usual deviation
 _LARGEST_OFFSET_NEWS = 1.5  # usual deviations
 
@@ -110,6 +110,7 @@ def learn(row: Floats, cell: Record, value: float, error: float, share: float) -
     row[kind + KIND_USUAL] += max(kind_start, share * USUAL_RATE) * (value - row[kind + KIND_USUAL])
     row[kind + KIND_SLOW] += max(kind_start, share * _KIND_SLOW_RATE) * (value - row[kind + KIND_SLOW])
     row[BIAS] += share * _BIAS_RATE * (error - row[BIAS])
+    row[LAST_ERROR] += share * _LAST_ERROR_RATE * (error - row[LAST_ERROR])
     # Steps of bounded size settle at the median.
     limit = share * _MIDDLE_RATE * row[DEVIATION]
     row[MIDDLE] += start * (value - row[MIDDLE]) if start > _FAST_RATE else clipped(value - row[MIDDLE], limit)

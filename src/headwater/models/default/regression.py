@@ -23,8 +23,8 @@ FIT = np.dtype(
 _MEMORY_DAYS, _FEWEST_SAMPLES, _MOST_SAMPLES = 200, 300.0, 20_000.0
 _SOLVE_EVERY, _SOLVE_SHARE = 48.0, 1 / 16  # samples; or this share of all, if that is sooner
 _ERROR_RATE = 0.005
-_SMALLEST_ERROR = 0.3  # of the usual one: smaller errors get no more weight
-_LEVERAGE = 0.15  # of the features' mean size
+_SMALLEST_ERROR = 0.2  # of the usual one: smaller errors get no more weight
+_LEVERAGE = 0.3  # of the features' mean size
 
 
 @part

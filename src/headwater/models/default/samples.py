@@ -5,14 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from headwater.core.batch import Floats, Records
-from headwater.models.default import covariates, features
+from headwater.models.default import covariates, features, revision
 
 _HEAD = np.dtype(
     [
         ("guess", "f8"),
         ("regression", "f8"),  # the opinions of two experts
         ("net", "f8"),
+        ("line_share", "f8"),  # the third one's say in their blend
         ("complete", "f8"),  # whether all future columns had a value
+        ("draft", "f8"),  # the regression's forecast, or the experts' blend
+        ("revised", "f8"),
+        ("last", "f8"),  # the latest reading
         ("median", "f8"),
         ("mean", "f8"),
         ("lower", "f8"),
@@ -28,10 +32,13 @@ _OWN_INPUTS = np.dtype(
 
 
 class Sample(NamedTuple):
-    """Views of one buffer. `head`, `own` and `own_inputs` hold a single record."""
+    """Views of one buffer. `head`, `second`, `own` and `own_inputs` hold a single record."""
 
     whole: Floats
     head: Records
+    second_x: Floats
+    """The revision's features, which the next shows by name."""
+    second: Records
     values: Floats
     """Of the future columns."""
     x: Floats
@@ -50,6 +57,7 @@ def blank(future: int, measured: int) -> Sample:
     number = np.dtype("f8")
     parts = {
         "head": (_HEAD, 1),
+        "second": (revision.FEATURES, 1),
         "values": (number, future),
         "own": (features.FEATURES, 1),
         "future": (covariates.FEATURES, future),
@@ -61,4 +69,5 @@ def blank(future: int, measured: int) -> Sample:
     whole = np.zeros(max(ends.values()))
     pieces = np.split(whole, list(ends.values())[:-1])
     views = {name: piece.view(parts[name][0]) for name, piece in zip(parts, pieces, strict=True)}
-    return Sample(whole, x=whole[ends["values"] : ends["measured"]], inputs=whole[ends["measured"] :], **views)
+    x, inputs = whole[ends["values"] : ends["measured"]], whole[ends["measured"] :]
+    return Sample(whole, second_x=views["second"].view(number), x=x, inputs=inputs, **views)

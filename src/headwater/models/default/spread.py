@@ -11,13 +11,13 @@ from headwater.core.kernel import hot
 from headwater.models import interval
 from headwater.models.default import profiles
 
-_LEAD_CLASSES = 8  # 1 step, 2 to 3, 4 to 7, ...
+LEAD_CLASSES = 8  # 1 step, 2 to 3, 4 to 7, ...
 
 SPREAD = np.dtype(
     [
         ("interval", interval.INTERVAL),
-        ("leads", "f8", (_LEAD_CLASSES,)),  # each factor less one, as for the bins
-        ("lead_counts", "f8", (_LEAD_CLASSES,)),
+        ("leads", "f8", (LEAD_CLASSES,)),  # each factor less one, as for the bins
+        ("lead_counts", "f8", (LEAD_CLASSES,)),
         ("usual_size", "f8"),  # of an error: what the factors are measured against
         ("usual_shape", "f8"),  # the product of the two factors
         # Their ratio is the distance from the median to the mean, in expected sizes:
@@ -35,19 +35,27 @@ _FIRST_REACH = 2.0  # times the first scale
 
 
 @hot
-def surround(sample: Record, spread: Record, row: Floats, lead: float, first_scale: float, floor: float) -> None:
-    """Give a sample that has its median a mean and an interval above a floor. `first_scale` serves at the start."""
-    bounds, lead_class = spread.interval, 0
+def class_of(lead: float) -> int:
+    lead_class = 0
+    while lead >= 2 << lead_class and lead_class < LEAD_CLASSES - 1:
+        lead_class += 1
+    return lead_class
+
+
+@hot
+def surround(sample: Record, spread: Record, row: Floats, first_scale: float, floor: float, ceiling: float) -> None:
+    """Give a sample that has its median a mean and an interval, within limits. `first_scale` serves at the start."""
+    bounds = spread.interval
     scale, below, above = bounds.scale, interval.reach_below(bounds), interval.reach_above(bounds)
     if bounds.count == 0:
         scale, below, above = first_scale, _FIRST_REACH * first_scale, _FIRST_REACH * first_scale
-    while lead >= 2 << lead_class and lead_class < _LEAD_CLASSES - 1:
-        lead_class += 1
-    shape = (1 + row[profiles.ERROR_SIZE]) * (1 + spread.leads[lead_class])
+    shape = (1 + row[profiles.ERROR_SIZE]) * (1 + spread.leads[int(sample.lead_class)])
     skew = profiles.clipped(spread.mean_error / spread.mean_size, _GREATEST_SKEW) if spread.mean_size > 0 else 0.0
-    sample.shape, sample.size, sample.lead_class = shape, shape * scale, lead_class
-    sample.lower, sample.upper = max(sample.median - shape * below, floor), sample.median + shape * above
-    sample.mean = max(sample.median + min(1.0, bounds.count / _SKEW_SAMPLES) * skew * sample.size, floor)
+    sample.shape, sample.size = shape, shape * scale
+    sample.lower = max(sample.median - shape * below, floor)
+    sample.upper = min(sample.median + shape * above, ceiling)
+    mean = sample.median + min(1.0, bounds.count / _SKEW_SAMPLES) * skew * sample.size
+    sample.mean = min(max(mean, floor), ceiling)
 
 
 @hot
