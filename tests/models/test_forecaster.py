@@ -155,7 +155,7 @@ def test_zeros_that_come_back_every_week_are_learned():
 
 def test_a_rhythm_that_does_not_keep_to_the_clock_is_followed():
     cycle = np.sin(np.cumsum(2 * np.pi / 5.3 + 0.1 * noise(24 * 90, seed=1)))
-    assert error(forecast(load(90) + 2 * cycle, horizon="3h"), 30) < 1.6 * NOISE_FLOOR
+    assert error(forecast(load(90) + 2 * cycle, horizon="3h"), 30) < 1.5 * NOISE_FLOOR
 
 
 @pytest.mark.parametrize("horizon", ["3h", "24h"])
@@ -172,7 +172,18 @@ def test_a_random_walk_is_forecast_about_as_well_as_by_its_last_value(seed, hori
 def test_the_interval_of_rare_bursts_stays_near_the_highest_reading():
     random = np.random.default_rng(0)
     values = 0.01 * random.random(24 * 200) + np.repeat(random.random(400) < 0.06, 12)
-    assert forecast(values)["upper"].max() < 2 * values.max()
+    out = forecast(values)
+    assert out["upper"].max() < 2.5 * values.max()
+    assert between(out, 30)["upper"].max() < 1.05 * values.max()
+
+
+def test_the_interval_follows_a_trend_far_above_the_highest_reading():
+    assert coverage(forecast(load(120) + 0.05 * np.arange(24 * 120), horizon="2w", every="1d"), 30) > 0.88
+
+
+def test_the_first_few_readings_leave_room_above_the_forecast():
+    out = forecast(10 + noise(6), step=DAY).filter(pl.col("issued") > START + 3 * DAY)
+    assert (out["upper"] > out["forecast"]).all()
 
 
 def test_a_turbine_is_not_forecast_above_its_capacity():

@@ -17,11 +17,10 @@ _NEAREST = 12
 _SUNDAY, _THURSDAY = 6, 3
 
 _LIKENESS_SPAN, _FEWEST_STEPS = 3 * HOUR, 6  # over which readings are compared
-_OTHER_WEEKDAY, _OTHER_KIND = 0.4, 0.2  # the weights of such days, against one for the same weekday
-_CONTRAST_RATE = 0.004  # for each pair of days
+_OTHER_WEEKDAY, _OTHER_KIND = 0.4, 0.12  # the weights of such days, against one for the same weekday
 _HALVING_LAG = 9  # days
 _SOFTNESS = 0.2  # of the mean deviation: nearer than this to the median, values count alike
-_PULL_SOFTNESS, _NEIGHBOUR = 0.1, 0.5  # the same for `pull`, and the weight that it gives to the next bins
+_PULL_SOFTNESS, _NEIGHBOUR = 0.1, 0.7  # the same for `pull`, and the weight that it gives to the next bins
 _SMALLEST_DISTANCE = 0.01  # of the mean over all lags
 _ITERATIONS, _TINY = 2, 1e-100
 
@@ -33,9 +32,6 @@ LIKENESS = np.dtype(
         # By lag, how the latest readings differ from those that long before them, without and with their signs.
         ("distance", "f8", (_DAYS,)),
         ("shift", "f8", (_DAYS,)),
-        ("day_distance", "f8", (_DAYS,)),  # summed over today; NaN if the other day has gaps
-        # By two weekdays, how much more such days differ than any two do, as a share.
-        ("contrast", "f8", (7, 7)),
     ]
 )
 
@@ -84,67 +80,42 @@ def _role_of(cell: Record) -> int:
 @hot
 def learn(likeness: Record, history: Floats, place: int, cell: Record, value: float, step: int) -> None:
     day = day_of(cell)
-    if day > likeness.today:
-        _learn_contrasts(likeness)
     for fresh in range(max(likeness.today, day - _DAYS) + 1, day + 1):
         likeness.role[_column_of(fresh)] = 0
         for other in range(len(history)):
             history[other, _column_of(fresh)] = np.nan
     row, today, rate = history[place], _column_of(day), step / (step + max(_LIKENESS_SPAN, _FEWEST_STEPS * step))
     likeness.today, likeness.place, likeness.role[today] = max(day, likeness.today), place, _role_of(cell)
-    _compare(value, row[today + 1 :], likeness, 1, rate)
-    _compare(value, row[:today], likeness, _DAYS - today, rate)
+    _compare(value, row[today + 1 :], likeness.distance[1:], likeness.shift[1:], rate)
+    _compare(value, row[:today], likeness.distance[_DAYS - today :], likeness.shift[_DAYS - today :], rate)
     kept = max(0.0, 1 - 2 * step * len(history) / DAY)  # of a bin that holds several readings
     row[today] = value if np.isnan(row[today]) else value + kept * (row[today] - value)
 
 
 @hot
-def _compare(value: float, past: Floats, likeness: Record, lag: int, rate: float) -> None:
-    """With the values from a lag onwards."""
-    distance, shift, day_distance = likeness.distance[lag:], likeness.shift[lag:], likeness.day_distance[lag:]
+def _compare(value: float, past: Floats, distance: Floats, shift: Floats, rate: float) -> None:
     for i in range(len(past)):
         difference, old_distance, old_shift = value - past[i], distance[i], shift[i]
         size = abs(difference) + _TINY  # a distance of zero means that there was nothing to compare
         new_distance = old_distance + rate * (size - old_distance) if old_distance > 0 else size
         distance[i] = old_distance if np.isnan(difference) else new_distance
         shift[i] = old_shift if np.isnan(difference) else old_shift + rate * (difference - old_shift)
-        day_distance[i] += size
-
-
-@hot
-def _learn_contrasts(likeness: Record) -> None:
-    """At the end of a day."""
-    own, usual = abs(likeness.role[_column_of(likeness.today)]), _mean_distance(likeness.day_distance)
-    for lag in range(_DAYS):
-        other = abs(likeness.role[_column_of(likeness.today - lag)])
-        if likeness.day_distance[lag] > 0:
-            news = likeness.day_distance[lag] / usual - 1 - likeness.contrast[own - 1, other - 1]
-            likeness.contrast[own - 1, other - 1] += _CONTRAST_RATE * news
-        likeness.day_distance[lag] = 0.0
-
-
-@hot
-def _mean_distance(distances: Floats) -> float:
-    total, known = 0.0, 0
-    for distance in distances:
-        if distance > 0:
-            total, known = total + distance, known + 1
-    return total / known if known else 1.0
 
 
 @hot
 def choose(choice: Record, likeness: Record, history: Floats, cell: Record, last: float) -> None:
     """Find the analogues of a cell's day. They are recent, of the same kind, and followed similar readings."""
-    day, role, usual = day_of(cell), _role_of(cell), _mean_distance(likeness.distance)
+    day, role, total, known = day_of(cell), _role_of(cell), 0.0, 0
+    for lag in range(_DAYS):
+        total, known = total + likeness.distance[lag], known + (likeness.distance[lag] > 0)
+    usual = total / known if known else 1.0
     choice.day, choice.count = day, 0
     for lag in range(max(1, day - likeness.today), _DAYS):
         other = likeness.role[_column_of(day - lag)]
         if other != 0:
             kinship = 1.0 if other == role else _OTHER_WEEKDAY if other * role > 0 else _OTHER_KIND
-            contrast = 1 + _SMALLEST_DISTANCE + likeness.contrast[abs(role) - 1, abs(other) - 1]
             distance = likeness.distance[lag] / usual + _SMALLEST_DISTANCE if likeness.distance[lag] > 0 else 1.0
-            unlike = distance * contrast
-            _rank(choice, _column_of(day - lag), kinship / (contrast * unlike * np.sqrt(unlike) * (lag + _HALVING_LAG)))
+            _rank(choice, _column_of(day - lag), kinship / (distance * np.sqrt(distance) * (lag + _HALVING_LAG)))
     weights = shift = gap = 0.0
     for i in range(choice.count):
         lag, weight = (day + choice.column[i]) % _DAYS, choice.weight[i]

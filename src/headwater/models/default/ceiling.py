@@ -19,8 +19,10 @@ _HALVING_HELD = 10.0  # of that trust
 
 
 @hot
-def over(ceiling: Record, forecast: float) -> float:
-    limit, excess = ceiling.highest + ceiling.headroom, forecast - ceiling.highest
+def over(ceiling: Record, forecast: float, lead: float) -> float:
+    # In a steady rise, the headroom is that of 1 / (1 - kept) steps.
+    limit = ceiling.highest + ceiling.headroom * (1 + lead * (1 - _HEADROOM_KEPT))
+    excess = forecast - ceiling.highest
     return limit + _TRUST * 0.5 ** (ceiling.held / _HALVING_HELD) * excess if excess > 0 else limit
 
 

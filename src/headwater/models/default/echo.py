@@ -18,9 +18,9 @@ ECHO = np.dtype([("residuals", "f8", (_LAGS,)), ("weights", "f8", (_LAGS,))])
 PATH = np.dtype([("steps", "i8"), ("residuals", "f8", (_LAGS + _REACH,))])
 """The latest residuals, followed by those expected for some steps."""
 
-_RATE, _DECAY = 0.05, 0.0002
+_RATE = 0.06
 _LARGEST = 3.0  # usual sizes of a residual
-_TINY = 1e-100  # keeps idle weights from decaying into subnormal numbers, which are slow
+_TINY = 1e-100
 
 
 @hot
@@ -32,7 +32,7 @@ def learn(echo: Record, residual: float, size: float) -> None:
         error, power = error - weights[i] * residuals[i], power + residuals[i] * residuals[i]
     push = _RATE * error / power
     for i in range(_LAGS):
-        weights[i] += push * residuals[i] - _DECAY * weights[i] + _TINY
+        weights[i] += push * residuals[i]
     for i in range(_LAGS - 1):
         residuals[i] = residuals[i + 1]
     residuals[-1] = residual

@@ -222,11 +222,13 @@ def _learn_from_sample(model: _Model, cell: Record, value: float, desk: _Desk) -
 @hot
 def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
     issue, own, sample, choice, out = agenda.issues[i], model.past, desk.sample, desk.choice[0], agenda.answers
-    head, recent, device = sample.head[0], own.recent, model.device
+    head, second, recent, device = sample.head[0], sample.second[0], own.recent, model.device
     floor = -np.inf if recent.negative else 0.0
     regression.refit(device.fit, model.sums, desk.priors, issue.step, desk.equations)
-    for which, fit in enumerate(device.part_fits):
-        regression.refit(fit, model.parts[which], desk.part_priors, issue.step * revision.PARTS, desk.equations)
+    for which in range(revision.PARTS):
+        # A part gets only its share of the samples, as if the step were longer.
+        fit, step = device.part_fits[which], issue.step * revision.PARTS
+        regression.refit(fit, model.parts[which], desk.part_priors, step, desk.equations)
     echo.start(desk.path[0], recent.echo)
     for c in range(len(model.measured)):
         sample.measured[c] = recent.size * covariates.follow_measured(model.measured[c], agenda.measured[c, i])
@@ -242,8 +244,9 @@ def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
         else:
             draft = regression.corrected(head.guess, model.sums, sample.x)
         head.draft, head.last = max(fence.within_reach(own.fence, draft), floor), recent.value
-        revision.fill(sample.second[0], sample.own[0], head, own, choice, place, fades.fast)
-        sample.second[0].echo = echo.expected(desk.path[0], recent.echo, lead, recent.size)
+        revision.fill(second, sample.own[0], head, own.profiles, place, fades.fast)
+        second.crowd = analogues.pull(choice, own.history, place, head.draft, second.scatter)
+        second.echo = echo.expected(desk.path[0], recent.echo, lead, recent.size)
         revision.damp(sample.second_x, head.line_share, device.spread.usual_size, recent.size)
         revised = regression.corrected(head.draft, model.parts[revision.part_of(cell)], sample.second_x)
         head.revised = max(fence.within_reach(own.fence, revised), floor)
@@ -260,7 +263,7 @@ def _answer(model: _Model, agenda: Agenda, i: int, desk: _Desk) -> None:
 @hot
 def _conclude(head: Record, device: Record, row: Floats, lead: float, floor: float) -> None:
     """Turn the revised forecast into the answers."""
-    lead_class, top = spread.class_of(lead), ceiling.over(device.recent.ceiling, head.revised)
+    lead_class, top = spread.class_of(lead), ceiling.over(device.recent.ceiling, head.revised, lead)
     head.lead_class, head.median = lead_class, min(inertia.blend(device.inertia[lead_class], head), top)
     spread.surround(head, device.spread, row, device.fence.spread, floor, top)
     if outage.lasts(device.outage, lead):

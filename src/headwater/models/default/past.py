@@ -59,7 +59,8 @@ def hold_back(past: Past, cell: Record, value: float) -> None:
     waiting.cell, waiting.value = cell, value
     fence.seed(bounds, value)
     recent.time, recent.value, recent.level = cell.time, bounds.center, bounds.center
-    recent.negative, recent.ceiling.highest = bounds.center < 0, bounds.center
+    recent.negative = bounds.center < 0
+    recent.ceiling.highest, recent.ceiling.headroom = bounds.center, bounds.peak
     if fence.is_ready(bounds):
         for reading in past.early:
             if fence.admit(bounds, reading.value):

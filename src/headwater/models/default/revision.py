@@ -9,8 +9,7 @@ from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
 from headwater.core.times import DAY
 from headwater.models import ridge
-from headwater.models.default import analogues, profiles
-from headwater.models.default.past import Past
+from headwater.models.default import profiles
 
 PARTS = 6
 
@@ -30,7 +29,7 @@ PRECISION = 80.0
 FEATURES = np.dtype([(name, "f8") for name in PRIORS])
 SUMS_SHAPE = (PARTS, len(PRIORS) + ridge.EXTRA_ROWS, len(PRIORS))
 
-_FULL_SAY = 1.5  # up to this ratio of the two sizes in `damp`
+_FULL_SAY = 1.5  # while the usual residual is at most this many usual errors
 
 
 @hot
@@ -47,11 +46,9 @@ def damp(x: Floats, line_share: float, error: float, residual: float) -> None:
 
 
 @hot
-def fill(x: Record, first: Record, head: Record, past: Past, choice: Record, place: int, fade: float) -> None:
-    """All features but the echo, given those of the first regression."""
-    day = past.profiles
+def fill(x: Record, first: Record, head: Record, day: Floats, place: int, fade: float) -> None:
+    """All features but the crowd and the echo, given those of the first regression."""
     around = day[place - 1, profiles.LAST_ERROR] + day[place + 1 - len(day), profiles.LAST_ERROR]
-    x.crowd = analogues.pull(choice, past.history, place, head.draft, first.scatter)
     x.last_error = day[place, profiles.LAST_ERROR] / 2 + around / 4
     x.correction, x.value = head.draft - head.guess, (head.last - head.draft) * fade
     x.neighbours, x.gap, x.scatter = first.neighbours, first.gap, first.scatter
