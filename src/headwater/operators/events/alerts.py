@@ -9,6 +9,7 @@ from headwater.core.batch import Batch, Floats, Ints, Record, Records, has_value
 from headwater.core.kernel import hot, kernel, part
 from headwater.core.operator import Turn
 from headwater.core.times import NEVER
+from headwater.operators.events.events import added
 
 RULE = np.dtype([("column", "i8"), ("sign", "f8"), ("limit", "f8"), ("clears", "f8"), ("weight", "f8")])
 """It starts to hold when sign times the value exceeds `limit`, and stops when that is no more than `clears`."""
@@ -25,9 +26,6 @@ DEVICE = np.dtype(
     ]
 )
 
-SLOT, TIME, KNOWN, START, END, SCORE, RULES, _WIDTH = range(8)
-"""The columns of an event's row. A silence has no rules."""
-
 
 class Limits(NamedTuple):
     score: float
@@ -40,7 +38,7 @@ class Limits(NamedTuple):
 
 @kernel
 def watch(due: Ints, devices: Records, rows: Batch, turn: Turn, rules: Records, limits: Limits, out: Floats) -> Floats:
-    """Write each row's score and alarm into `out`, and return the events' rows."""
+    """Write each row's score and alarm into `out`, and return the events' rows. A silence's cause is no rules."""
     events, start = queues.zeros(1, 2), 0
     for i in range(len(turn.slots)):
         slot = turn.slots[i]
@@ -102,10 +100,6 @@ def _fall_silent(events: Floats, due: Ints, slot: int, device: Record, limits: L
 def _say(
     events: Floats, slot: int, device: Record, time: int, known: int, start: int, ends: bool, score: float, rules: int
 ) -> Floats:
-    events = queues.with_room(events, 1, _WIDTH)
-    event = events[queues.append(events)]
     # A backlog can come after the timer has spoken. Later steps rely on times that never go back.
     device.said = max(device.said, time)
-    event[SLOT], event[TIME], event[KNOWN], event[START] = slot, device.said, known, start
-    event[END], event[SCORE], event[RULES] = max(time, start) if ends else np.nan, score, rules
-    return events
+    return added(events, slot, device.said, known, start, max(time, start) if ends else np.nan, score, (float(rules),))

@@ -1,31 +1,20 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from headwater.core.batch import Batch, Floats, Ints
+from headwater.core.batch import Batch, Ints
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, quoted
-from headwater.core.keys import text_code
 from headwater.core.operator import Operator, StepSettings, Turn
-from headwater.core.schema import Column, Schema
+from headwater.core.schema import Schema
 from headwater.core.settings import Length, PositiveLength, Settings
 from headwater.core.state import TIMER, Fixed, State
 from headwater.core.times import ALWAYS, NEVER, length_of
-from headwater.operators.events import alerts
+from headwater.operators.events import alerts, events
 
 MOST_RULES = 50
-
-EVENTS = {
-    "id": Column("state", "integer"),
-    "kind": Column("state", "text"),
-    "start": Column("state", "time"),
-    "end": Column("state", "time"),
-    "score": Column(),
-    "detail": Column("state", "text"),
-}
 
 
 class Rule(Settings):
@@ -83,47 +72,30 @@ class Threshold(Operator):
         alive = np.array([schema.index(name, "input") for name in schema.visible], np.int64)
         self.limits = alerts.Limits(least, length_of(settings.lasting), silence, alive)
         self.state_depends_on = "nothing but its input's name"  # so an open alert closes under its id after an edit
-        kept = replace(schema, columns={name: c for name, c in schema.columns.items() if name not in _SCORES})
-        self.kept = [schema.index(name, "input") for name in kept.columns]
-        self.outputs = {
-            "out": replace(schema, columns=EVENTS, step=0, punctual=False, repeats=True, on_change=True),
-            "scores": kept.extended(_SCORES.items(), "input"),
-        }
+        self.scores = events.Scores(schema)
+        self.outputs = {"out": events.events_schema(schema), "scores": self.scores.schema}
         start = {"since": NEVER, "silent_since": NEVER, "said": ALWAYS, "peak": -np.inf}
         self.layout = {"due": TIMER, "device": Fixed(alerts.DEVICE, start=start)}
 
     def step(self, state: State, inputs: Sequence[Batch], turn: Turn) -> dict[str, Batch]:
         (rows,) = inputs
-        values = np.empty((len(self.kept) + len(_SCORES), rows.size))
-        values[: len(self.kept)] = rows.values[self.kept]
-        found = alerts.watch(state["due"], state["device"], rows, turn, self.rules, self.limits, values[-2:])
-        scores = {"scores": rows.with_values(values)}
-        return scores | {"out": self._events(found)} if len(found) else scores
+        scores = self.scores.blank(rows)
+        found = alerts.watch(state["due"], state["device"], rows, turn, self.rules, self.limits, scores.values[-2:])
+        if not len(found):
+            return {"scores": scores}
+        causes = found[:, events.CAUSE].astype(np.int64).tolist()
+        words = {rules: self._words(rules) for rules in set(causes)}
+        return {"scores": scores, "out": events.as_batch(found, self.context, map(words.__getitem__, causes))}
 
     def excuse(self, state: State, slots: Ints, length: int) -> None:
         waiting = slots[state["due"][slots] < NEVER]
         state["due"][waiting] += length
         state["device"]["time"][waiting] += length
 
-    def _events(self, found: Floats) -> Batch:
-        slot, time, known, start, rules = (
-            found[:, field].astype(np.int64)
-            for field in (alerts.SLOT, alerts.TIME, alerts.KNOWN, alerts.START, alerts.RULES)
-        )
-        code, words = self.context.texts.code, {}
-        for bits in set(rules.tolist()):
-            holding = ", ".join(name for place, name in enumerate(self.names) if bits >> place & 1)
-            detail = holding if bits else f"no value for {self.silence or 'too long'}"
-            words[bits] = code("threshold" if bits else "silence"), code(detail)
-        kinds, details = zip(*map(words.__getitem__, rules.tolist()), strict=True)
-        ids = [
-            text_code(repr(event)) for event in zip(self.context.keys.names[slot], kinds, start.tolist(), strict=True)
-        ]
-        values = np.array([ids, kinds, start, found[:, alerts.END], found[:, alerts.SCORE], details], float)
-        return Batch(slot, time, known, time, values)
-
-
-_SCORES = {"score": Column(), "alarm": Column("state", "boolean")}
+    def _words(self, rules: int) -> tuple[str, str, str]:
+        if not rules:
+            return "silence", "silence", f"no value for {self.silence or 'too long'}"
+        return "threshold", "threshold", ", ".join(name for place, name in enumerate(self.names) if rules >> place & 1)
 
 
 def _one_sided(settings: Threshold.Settings, schema: Schema) -> tuple[list[str], Sequence[tuple[float, ...]]]:
