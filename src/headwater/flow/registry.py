@@ -25,6 +25,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "counter": "operators.clean.counter:Counter",
         "deduplicate": "operators.clean.deduplicate:Deduplicate",
         "derive": "operators.basic.derive:Derive",
+        "detect": "operators.events.detect:Detect",
         "drift": "operators.events.drift:Drift",
         "drop_sparse": "operators.clean.drop_sparse:DropSparse",
         "fill": "operators.clean.fill:Fill",
