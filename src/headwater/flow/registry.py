@@ -33,6 +33,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "flatten": "operators.clean.flatten:Flatten",
         "forecast": "operators.learn.forecast:Forecast",
         "fuse": "operators.features.fuse:Fuse",
+        "health": "operators.events.health:Health",
         "lag": "operators.features.lag:Lag",
         "latency": "operators.basic.latency:Latency",
         "learn": "operators.learn.learn:Learn",

@@ -1,0 +1,78 @@
+"""How often a device reports: whether that has changed, and how long a wait is too long."""
+
+import numpy as np
+
+from headwater.core.batch import Record
+from headwater.core.kernel import hot
+from headwater.core.times import DAY, HOUR, MINUTE
+from headwater.models.health.finding import INTERVAL, confirm, is_normal_by_now, is_open
+from headwater.models.health.usual import PEAKS, add_peak, usual_peak
+
+RHYTHM = np.dtype(
+    [
+        ("gaps", "i8"),
+        ("step", "i8"),
+        ("regular", "f8"),  # the share of gaps that are about one step
+        ("gap", "i8"),
+        ("odd", "i8"),  # gaps in a row that are like each other, but not like the step
+        ("odd_since", "i8"),
+        ("wait", "i8"),  # between the last two rows, by when they were heard
+        ("pause", "i8"),  # the last long wait
+        ("pause_start", "i8"),
+        ("peaks", *PEAKS),  # of the waits that are the device's habit
+    ]
+)
+
+_FIRST_GAPS = 8
+_MEMORY = 200  # gaps
+_REGULAR = 0.75
+_OTHER_STEP, _LIKE = 1.4, 1.25  # ratios of lengths
+_FEWEST_ODD = 6
+_STEPS_OF_SILENCE, _SHORTEST_SILENCE = 4.5, MINUTE
+_MARGIN, _IRREGULAR_MARGIN = 1.5, 2.5  # times the usual long wait
+
+
+@hot
+def judge(rhythm: Record, finding: Record, time: int, gap: int, recent_step: int) -> None:
+    """Take the distance between two stamps, and the step that the latest stamps suggest."""
+    rhythm.gaps += 1
+    unsettled = rhythm.gaps <= _FIRST_GAPS or rhythm.regular < _REGULAR
+    if unsettled or is_normal_by_now(finding, time):
+        rhythm.step = recent_step
+    on_step = _ratio(gap, rhythm.step) < _OTHER_STEP
+    if on_step or _ratio(gap, rhythm.gap) > _LIKE:
+        rhythm.odd, rhythm.odd_since = 0, time - gap
+    rhythm.odd, rhythm.gap = rhythm.odd + (not on_step), gap
+    if rhythm.odd >= _FEWEST_ODD and not unsettled:
+        excess, quiet = _ratio(gap, rhythm.step) / _OTHER_STEP, 4 * _FEWEST_ODD * max(gap, rhythm.step)
+        confirm(finding, INTERVAL, rhythm.odd_since, time, quiet, excess, (float(gap), float(rhythm.step), 0.0))
+    if not is_open(finding) and (rhythm.odd <= 1 or unsettled):
+        rhythm.regular += (on_step - rhythm.regular) / min(rhythm.gaps, _MEMORY)
+
+
+@hot
+def hear(rhythm: Record, moment: int, wait: int) -> None:
+    """Take the wait for a row. A regular device's gaps are faults, unless they recur, as an inverter's nights do."""
+    rhythm.wait, habit = wait, rhythm.regular < _REGULAR
+    if wait > _STEPS_OF_SILENCE * rhythm.step:
+        same_hour = (moment - wait - rhythm.pause_start + HOUR) % DAY <= 2 * HOUR
+        habit |= rhythm.pause > 0 and (same_hour or _ratio(wait, rhythm.pause) < _LIKE)
+        rhythm.pause, rhythm.pause_start = wait, moment - wait
+    if habit:
+        add_peak(rhythm.peaks, moment, float(wait))
+
+
+@hot
+def patience(rhythm: Record, moment: int) -> int:
+    """How long the next row may take. Zero while that is not known."""
+    if rhythm.gaps < _FIRST_GAPS:
+        return 0
+    margin = _IRREGULAR_MARGIN if rhythm.regular < _REGULAR else _MARGIN
+    # After one long wait the next may be as long: that is a new interval, and not a row of silences.
+    longest = max(margin * usual_peak(rhythm.peaks, moment), _MARGIN * rhythm.wait)
+    return int(max(_STEPS_OF_SILENCE * rhythm.step, longest, _SHORTEST_SILENCE))
+
+
+@hot
+def _ratio(one: int, other: int) -> float:
+    return max(one, other) / min(one, other)

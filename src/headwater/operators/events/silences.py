@@ -1,0 +1,154 @@
+"""Devices that fall silent: one by one, or many together in an outage."""
+
+import numpy as np
+
+from headwater.core.batch import Floats, Record, Records
+from headwater.core.kernel import hot, part
+from headwater.core.times import NEVER
+from headwater.models.health.finding import OUTAGE, SILENT
+from headwater.operators.events.events import added
+
+HEARD, ALONE = 0, -1
+"""A contact's status. Above zero, it is the place of the device's outage plus one."""
+
+CONTACT = np.dtype(
+    [
+        ("status", "i8"),
+        ("time", "i8"),  # of the last sign of life
+        ("heard", "i8"),  # when that came, by the fleet's clock
+        ("step", "i8"),
+        ("patience", "i8"),  # zero if no row is awaited
+        ("due", "i8"),
+        ("start", "i8"),  # of the silence
+        ("said", "i8"),  # the time of the key's last event row
+    ]
+)
+
+MOST_OUTAGES = 4
+OUTAGE_SO_FAR = np.dtype([(name, "i8") for name in ("start", "devices", "missing", "fleet", "needed")])
+"""It is open while it has devices."""
+
+FLEET = 0
+"""The slot of the key `all`, under which outages come."""
+
+_FEWEST, _SHARE = 3, 0.3  # of the fleet
+_MANY, _BY_CHANCE = 10, 0.01  # in a large fleet, this many devices beyond the share that may fail by chance
+_OVER = 0.25  # of its devices: an outage ends when no more are missing
+_HIGHEST_SCORE = 10.0
+
+
+@part
+def say(
+    found: Floats, contacts: Records, slot: int, time: int, known: int, span: tuple[int, float], excess: float,
+    cause: tuple[float, float, float, float, float],
+) -> Floats:  # fmt: skip
+    """Add an event's row. The score is 1 at a test's limit, and one more for each doubling."""
+    # A backlog can come after the timer has spoken. Later steps rely on times that never go back.
+    said = contacts[slot].said = max(contacts[slot].said, time)
+    return added(found, slot, said, known, span[0], span[1], min(1 + np.log2(max(excess, 1.0)), _HIGHEST_SCORE), cause)
+
+
+@hot
+def next_due(contacts: Records) -> int:
+    due = NEVER
+    for slot in range(len(contacts)):
+        due = min(due, contacts[slot].due)
+    return due
+
+
+@part
+def time_out(found: Floats, contacts: Records, outages: Records, moment: int) -> Floats:
+    """Deal with the devices whose patience ends at this moment."""
+    for slot in range(len(contacts)):
+        if contacts[slot].due == moment:
+            _join_open(contacts[slot], outages)
+    place = _begin_outage(contacts, outages, moment) if next_due(contacts) == moment else -1
+    if place >= 0:
+        found = _say_outage(found, contacts, outages[place], moment, np.nan)
+    for slot in range(len(contacts)):
+        if contacts[slot].due == moment:
+            found = fall_silent(found, contacts, slot, moment)
+    return found
+
+
+@part
+def fall_silent(found: Floats, contacts: Records, slot: int, moment: int) -> Floats:
+    contact = contacts[slot]
+    waited = max(moment - contact.heard, contact.patience)
+    contact.status, contact.due, contact.start = ALONE, NEVER, contact.time + contact.step
+    return _say_silence(found, contacts, slot, moment, waited, np.nan)
+
+
+@part
+def come_back(found: Floats, contacts: Records, outages: Records, slot: int, time: int, moment: int) -> Floats:
+    contact = contacts[slot]
+    status, contact.status = contact.status, HEARD
+    if status == ALONE:
+        waited = max(moment - contact.heard, time - contact.time)
+        return _say_silence(found, contacts, slot, moment, waited, float(max(time, contact.start)))
+    outage = outages[status - 1]
+    outage.missing -= 1
+    if outage.missing > _OVER * outage.devices:
+        return found
+    found, outage.devices = _say_outage(found, contacts, outage, moment, float(moment)), 0
+    for other in range(len(contacts)):
+        if contacts[other].status == status:  # it gets the usual time to follow, and then an event of its own
+            contacts[other].status, contacts[other].due = HEARD, moment + contacts[other].patience
+    return found
+
+
+@hot
+def _join_open(contact: Record, outages: Records) -> None:
+    """A device that reports seldom is missed later than the others."""
+    for place in range(len(outages)):
+        if outages[place].devices and abs(contact.heard - outages[place].start) < contact.patience:
+            _join(contact, outages, place)
+            return
+
+
+@hot
+def _join(contact: Record, outages: Records, place: int) -> None:
+    contact.status, contact.due = place + 1, NEVER
+    outages[place].devices += 1
+    outages[place].missing += 1
+
+
+@hot
+def _is_overdue(contact: Record, moment: int) -> bool:
+    return contact.due - moment < contact.patience // 2
+
+
+@hot
+def _begin_outage(contacts: Records, outages: Records, moment: int) -> int:
+    """If enough devices are overdue, make them an outage and return its place. Otherwise -1."""
+    fleet, overdue, last_heard, place = 0, 0, -NEVER, -1
+    for slot in range(len(contacts)):
+        fleet += contacts[slot].due < NEVER
+        if _is_overdue(contacts[slot], moment):
+            overdue += 1
+            last_heard = max(last_heard, contacts[slot].due - contacts[slot].patience)
+    for free in range(len(outages)):
+        place = place if outages[free].devices else free
+    needed = int(np.ceil(max(_FEWEST, min(_SHARE * fleet, _MANY + _BY_CHANCE * fleet))))
+    if overdue < needed or place < 0:
+        return -1
+    outage = outages[place]
+    outage.start, outage.missing, outage.fleet, outage.needed = last_heard, 0, fleet, needed
+    for slot in range(len(contacts)):
+        if _is_overdue(contacts[slot], moment):
+            _join(contacts[slot], outages, place)
+    return place
+
+
+@part
+def _say_silence(found: Floats, contacts: Records, slot: int, moment: int, waited: int, end: float) -> Floats:
+    contact = contacts[slot]
+    time = contact.time + waited if np.isnan(end) else int(end)
+    cause = float(SILENT), -1.0, float(waited), float(contact.step), 0.0
+    return say(found, contacts, slot, time, moment, (contact.start, end), waited / contact.patience, cause)
+
+
+@part
+def _say_outage(found: Floats, contacts: Records, outage: Record, moment: int, end: float) -> Floats:
+    cause = float(OUTAGE), -1.0, float(outage.devices), float(outage.fleet), float(moment - outage.start)
+    return say(found, contacts, FLEET, moment, moment, (outage.start, end), outage.devices / outage.needed, cause)
