@@ -18,7 +18,8 @@ or lacks a tenth of its rows are drawn again, since that device is broken alread
 | outage | 6 to 24 hours | No rows from half to all of the fleet |
 
 A fault is found if an event of its kind opens while it lasts, or within a day after. An outage must also be the only
-one, and bring no `silent` event for any of its devices.
+one, and bring no `silent` event for any of its devices. The source keeps sentinels: by default it would reject the
+error codes before any step saw them, and the device would count as silent.
 """
 
 import json
@@ -111,7 +112,7 @@ def load(folder):
 def opened(readings, place, **step):
     """The opening rows of all events."""
     stamps = [name for name in ("time", "arrived") if name in readings]
-    source = {"type": "input", **({"arrived": "arrived"} if "arrived" in readings else {})}
+    source = {"type": "input", "sentinels": "keep", **({"arrived": "arrived"} if "arrived" in readings else {})}
     flow = {**place, "sources": {"rows": source}, "steps": {"health": {"type": "health", "input": "rows", **step}}}
     rows = readings.with_columns(pl.col(stamps).cast(pl.Datetime("us", "UTC"))).sort(stamps[-1])
     events = hw.run(flow, {"rows": rows}, threads=1)["health"].filter(pl.col("end").is_null())

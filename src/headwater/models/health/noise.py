@@ -4,7 +4,6 @@ import numpy as np
 
 from headwater.core.batch import Record
 from headwater.core.kernel import hot
-from headwater.core.times import DAY
 from headwater.models.health.finding import NOISY, confirm, is_normal_by_now, is_open
 from headwater.models.health.usual import PEAKS, add_peak, caution, quantile, usual_peak
 
@@ -19,16 +18,18 @@ NOISE = np.dtype(
         ("turns", "i8"),  # a bit for each value that went the other way than the one before
         ("times", "i8", (_WINDOW // _EVERY,)),
         ("earlier", "f8"),  # the roughness of the window before
+        ("evidence", "f8"),
+        ("since", "i8"),
         ("peaks", *PEAKS),
     ]
 )
 
 _FIRST_WINDOWS = 6
-_MARGIN = 2.5  # times the usual peak
-_STILL_NOISY = 0.6  # of the limit
+_MARGIN = 2.0  # times the usual peak
+_ENOUGH = 4.0  # doublings beyond the limit, summed over overlapping windows: a busy evening is over sooner
 _FEWEST_TURNS = 12  # pure noise turns at two values in three, and what is really measured less often
 _LEAST = 0.01  # of the sensor's range
-_QUIET_WINDOWS = 2
+_QUIET = 2  # windows
 
 
 @hot
@@ -40,12 +41,15 @@ def judge(noise: Record, finding: Record, time: int, age: int, value: float, wid
     began, noise.times[place] = noise.times[place], time
     roughness, usual = quantile(noise.bends, 0.5), max(usual_peak(noise.peaks, time), noise.resolution, _LEAST * width)
     limit = _MARGIN * caution(age) * usual
-    if noise.count > _FIRST_WINDOWS * _WINDOW and _turns(noise) >= _FEWEST_TURNS:
-        if roughness > limit and not is_open(finding):
+    excess = roughness / limit if noise.count > _FIRST_WINDOWS * _WINDOW and limit > 0 else 0.0
+    if excess <= 1:
+        noise.evidence, noise.since = 0.0, (began + time) // 2  # a median moves once half of its window has
+    elif _turns(noise) >= _FEWEST_TURNS:
+        noise.evidence += np.log2(excess)
+        if noise.evidence > _ENOUGH and not is_open(finding):
             add_peak(noise.peaks, time, limit)  # so that noise which keeps coming back becomes usual
-        if roughness > limit * (_STILL_NOISY if is_open(finding) else 1.0):
-            quiet = min(_QUIET_WINDOWS * (time - began), 7 * DAY)
-            confirm(finding, NOISY, began, time, quiet, roughness / limit, (roughness, usual, 0.0))
+        if noise.evidence > _ENOUGH or is_open(finding):
+            confirm(finding, NOISY, noise.since, time, _QUIET * (time - began), excess, (roughness, usual, 0.0))
     if noise.count % _WINDOW == 0:
         # A window is learned only after the next one, when it is plain that no fault began in it.
         if is_open(finding) and not is_normal_by_now(finding, time):

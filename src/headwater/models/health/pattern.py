@@ -4,18 +4,25 @@ import numpy as np
 
 from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
-from headwater.core.times import DAY, HOUR
+from headwater.core.times import DAY, HOUR, WEEK
 from headwater.core.zones import weekday_of
 from headwater.models.health.day import moments
-from headwater.models.health.finding import PATTERN, confirm, is_normal_by_now, is_open
+from headwater.models.health.finding import PATTERN, confirm, is_normal_by_now
 from headwater.models.health.usual import quantile
 
-PATTERN_SO_FAR = np.dtype(
+SHAPE = np.dtype(
     [
-        ("shapes", "f4", (2, 24)),  # of working days, and of weekends
-        ("days", "f8", (2,)),
-        ("fits", "f8", (2,)),  # the mean correlation of a day with its shape
-        ("variances", "f8", (2,)),  # of that correlation
+        ("days", "f8"),
+        ("means", "f8", (24,)),
+        ("variances", "f4", (24,)),
+        ("misfit", "f8"),  # a day's usual one
+        ("log_size", "f8"),  # of a day's deviation
+    ]
+)
+SHIFTS = np.dtype(
+    [
+        ("working", SHAPE),
+        ("weekend", SHAPE),
         ("evidence", "f4", (24,)),  # for each shift in hours: Page's cumulative sum of log-likelihood ratios
         ("runs", "i4", (24,)),  # the days in that sum
     ]
@@ -23,83 +30,95 @@ PATTERN_SO_FAR = np.dtype(
 
 _FEWEST_HOURS, _FEWEST_DAYS, _MEMORY = 18, 4, 30.0
 _LEAST_SHIFT = 2  # hours: habits and daylight saving time move patterns by one
-_LEAST_VARIANCE = 0.01
+_LEAST_PATTERN, _BY_CHANCE = 0.08, 2.0  # shares of a day's variance that its shape explains
+_LEAST_VARIANCE = 0.1
+_TAILS = 4.0  # Student's degrees of freedom
+_INDEPENDENT = 0.3  # neighbouring hours say much the same
+_FULL_SIZE = 0.67  # of the usual deviation: a flatter day, such as a holiday, counts for less
+_TOLERANCE = 1.5  # beyond the usual misfit: a day that fits at no shift speaks for none
 _MOST_PER_DAY, _SLACK, _LIMIT = 3.0, 0.5, 7.0
-_QUIET = 4 * DAY
+_QUIET = WEEK
 
 
 @hot
-def judge(pattern: Record, finding: Record, time: int, number: int, hours: Floats) -> None:
+def judge(shifts: Record, finding: Record, time: int, number: int, hours: Floats) -> None:
     """Take a day's hourly means, which are overwritten."""
-    if not _standardize(hours):
+    count, _, variance = moments(hours)
+    if count < _FEWEST_HOURS or not variance > 0:
         return
-    weekend = int(weekday_of(number) >= 5)
-    best, gain = _weigh(pattern, weekend, hours) if pattern.days[weekend] >= _FEWEST_DAYS else (0, 0.0)
-    evidence, shift = pattern.evidence[best], (best + 11) % 24 - 11
-    if evidence > _LIMIT and gain > 0 and abs(shift) >= _LEAST_SHIFT:
-        since = time - pattern.runs[best] * DAY
+    _standardize(hours)
+    shape, log_size = shifts.weekend if weekday_of(number) >= 5 else shifts.working, np.log(variance) / 2
+    best, gain = 0, 0.0
+    if _has_pattern(shifts.working) and _has_pattern(shape):
+        best, gain = _weigh(shifts, shape, hours, min(np.exp(log_size - shape.log_size) / _FULL_SIZE, 1.0))
+    evidence, shift = shifts.evidence[best], (best + 11) % 24 - 11
+    if gain <= 0 or abs(shift) < _LEAST_SHIFT or evidence < _LIMIT / 2:
+        _learn(shape, hours, log_size)
+    elif evidence > _LIMIT:
+        since = time - shifts.runs[best] * DAY
         confirm(finding, PATTERN, since, time, _QUIET, evidence / _LIMIT, (float(shift * HOUR), 0.0, 0.0))
-    if evidence > _LIMIT and is_normal_by_now(finding, time):
-        _forget(pattern)
-    elif evidence < _LIMIT / 3 or abs(shift) < _LEAST_SHIFT or not (gain > 0 or is_open(finding)):
-        _learn(pattern, weekend, hours)
+        if is_normal_by_now(finding, time):
+            _forget(shifts)
 
 
 @hot
-def _standardize(hours: Floats) -> bool:
-    """Roots of the heights above the day's least, so that one busy hour does not decide. Missing hours become 0."""
+def _has_pattern(shape: Record) -> bool:
+    """The mean of a few days always has some shape."""
+    return shape.days >= _FEWEST_DAYS and moments(shape.means)[2] > _LEAST_PATTERN + _BY_CHANCE / shape.days
+
+
+@hot
+def _standardize(hours: Floats) -> None:
+    """As roots of the heights above the day's least, so that one busy hour does not decide."""
     least = quantile(hours, 0.0)
     for hour in range(24):
         hours[hour] = np.sqrt(hours[hour] - least)
-    count, mean, variance = moments(hours)
+    _, mean, variance = moments(hours)
     for hour in range(24):
-        hours[hour] = 0.0 if np.isnan(hours[hour]) else (hours[hour] - mean) / np.sqrt(count * variance)
-    return count >= _FEWEST_HOURS and variance > 0
+        hours[hour] = (hours[hour] - mean) / np.sqrt(variance)
 
 
 @hot
-def _correlation(pattern: Record, weekend: int, hours: Floats, shift: int) -> float:
-    product = squares = 0.0
+def _misfit(shape: Record, hours: Floats, shift: int) -> float:
+    """The negative log-likelihood. Quiet hours vary least, so activity there says most."""
+    total = 0.0
     for hour in range(24):
-        product += pattern.shapes[weekend, hour] * hours[(hour + shift) % 24]
-        squares += pattern.shapes[weekend, hour] ** 2
-    return product / np.sqrt(squares) if squares > 0 else 0.0
+        distance = hours[(hour + shift) % 24] - shape.means[hour]
+        if not np.isnan(distance):
+            total += np.log1p(distance**2 / (_TAILS * (shape.variances[hour] + _LEAST_VARIANCE)))
+    return _INDEPENDENT * (_TAILS + 1) / 2 * total
 
 
 @hot
-def _misfit(pattern: Record, weekend: int, hours: Floats, shift: int) -> float:
-    shortfall = max(pattern.fits[weekend] - _correlation(pattern, weekend, hours, shift), 0.0)
-    return shortfall**2 / (2 * (pattern.variances[weekend] + _LEAST_VARIANCE))
-
-
-@hot
-def _weigh(pattern: Record, weekend: int, hours: Floats) -> tuple[int, float]:
+def _weigh(shifts: Record, shape: Record, hours: Floats, weight: float) -> tuple[int, float]:
     """Add a day to the evidence. Return the likeliest shift, and what it gained."""
-    # A day that fits at no shift, such as a holiday, says nothing.
-    unshifted = min(_misfit(pattern, weekend, hours, 0), _MOST_PER_DAY + _SLACK)
-    best, best_gain = 0, 0.0
+    unshifted, best, best_gain = _misfit(shape, hours, 0), 0, 0.0
     for shift in range(1, 24):
-        gain = max(unshifted - _misfit(pattern, weekend, hours, shift) - _SLACK, -_MOST_PER_DAY)
-        pattern.evidence[shift] = max(pattern.evidence[shift] + gain, 0.0)
-        pattern.runs[shift] = pattern.runs[shift] + 1 if pattern.evidence[shift] else 0
-        if pattern.evidence[shift] > pattern.evidence[best]:
+        misfit = _misfit(shape, hours, shift)
+        gain = min(unshifted - misfit - _SLACK, _MOST_PER_DAY) - max(misfit - shape.misfit - _TOLERANCE, 0.0)
+        evidence = shifts.evidence[shift] + weight * max(gain, -_MOST_PER_DAY)
+        shifts.evidence[shift] = max(evidence, 0.0)
+        shifts.runs[shift] = shifts.runs[shift] + 1 if evidence > 0 else 0
+        if evidence > shifts.evidence[best]:
             best, best_gain = shift, gain
     return best, best_gain
 
 
 @hot
-def _learn(pattern: Record, weekend: int, hours: Floats) -> None:
-    days = pattern.days[weekend] = min(pattern.days[weekend] + 1, _MEMORY)
-    if days > 1:
-        news = _correlation(pattern, weekend, hours, 0) - pattern.fits[weekend]
-        pattern.fits[weekend] += news / (days - 1)
-        pattern.variances[weekend] += (news**2 * (days - 2) / (days - 1) - pattern.variances[weekend]) / (days - 1)
+def _learn(shape: Record, hours: Floats, log_size: float) -> None:
+    shape.days = min(shape.days + 1, _MEMORY)
+    shape.log_size += (log_size - shape.log_size) / shape.days
+    if shape.days > 2:  # it takes two days to know a variance
+        shape.misfit += (_misfit(shape, hours, 0) - shape.misfit) / (shape.days - 2)
     for hour in range(24):
-        pattern.shapes[weekend, hour] += (hours[hour] - pattern.shapes[weekend, hour]) / days
+        news = hours[hour] - shape.means[hour]
+        if not np.isnan(news):
+            shape.means[hour] += news / shape.days
+            shape.variances[hour] += (news * (hours[hour] - shape.means[hour]) - shape.variances[hour]) / shape.days
 
 
 @hot
-def _forget(pattern: Record) -> None:
-    pattern.days[0] = pattern.days[1] = 0.0
+def _forget(shifts: Record) -> None:
+    shifts.working.days = shifts.weekend.days = 0.0
     for shift in range(24):
-        pattern.evidence[shift], pattern.runs[shift] = 0.0, 0
+        shifts.evidence[shift], shifts.runs[shift] = 0.0, 0

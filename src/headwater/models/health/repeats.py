@@ -5,7 +5,7 @@ import numpy as np
 from headwater.core.batch import Record
 from headwater.core.kernel import hot
 from headwater.core.times import DAY, HOUR
-from headwater.models.health.finding import STUCK, confirm, is_open
+from headwater.models.health.finding import STUCK, confirm
 from headwater.models.health.usual import PEAKS, add_peak, caution, usual_peak
 
 REPEATS = np.dtype(
@@ -21,29 +21,37 @@ REPEATS = np.dtype(
     ]
 )
 
-_FEWEST_MISSED = 3.5
-_MARGIN = 2.0  # times the usual peak
+_ELSEWHERE, _AT_ZERO = (7.5, 3.0), (3.5, 5.0)
+"""The fewest missed changes, and the margin over the usual peak. Any value may repeat by chance. Zero seldom does, but
+what rests there at all, as a turbine does, sometimes rests for very long."""
+_QUIET = 12  # values
 _MEMORY = 14 * HOUR  # of each hour of the day, so two weeks
 _FEWEST_COUNTED = 14.0
 
 
 @hot
-def judge(repeats: Record, finding: Record, time: int, hour: int, age: int, value: float) -> None:
-    same, peaks = value == repeats.value, repeats.idle_peaks if repeats.value == 0 else repeats.peaks
+def judge(repeats: Record, finding: Record, time: int, hour: int, age: int, value: float) -> bool:
+    """Take a value, and say whether it is stuck."""
+    same, idle, stuck = value == repeats.value, repeats.value == 0, False
+    gap = min(max(time - repeats.time, 1), DAY)
     if same:
         repeats.missed += _chance_of_change(repeats, hour)
     if repeats.missed > 0:
-        limit = max(_FEWEST_MISSED, _MARGIN * usual_peak(peaks, repeats.since)) * caution(age)
+        peaks = repeats.idle_peaks if idle else repeats.peaks
+        fewest, margin = _AT_ZERO if idle else _ELSEWHERE
+        limit = max(fewest, margin * usual_peak(peaks, repeats.since)) * caution(age)
+        stuck = same and repeats.missed > limit
         if not same:
             add_peak(peaks, time, min(repeats.missed, limit))
-        elif repeats.missed > limit or is_open(finding):
+        elif stuck:
             facts = value, repeats.missed, float(time - repeats.since)
-            confirm(finding, STUCK, repeats.since, time, 0, repeats.missed / limit, facts)
-    if not is_open(finding):
-        _learn(repeats, hour, min(max(time - repeats.time, 1), DAY), same)
+            confirm(finding, STUCK, repeats.since, time, _QUIET * gap, repeats.missed / limit, facts)
+    if not stuck:
+        _learn(repeats, hour, gap, same)
     if not same:
         repeats.value, repeats.since, repeats.missed = value, time, 0.0
     repeats.time = time
+    return stuck
 
 
 @hot

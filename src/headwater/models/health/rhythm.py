@@ -28,6 +28,7 @@ _MEMORY = 200  # gaps
 _REGULAR = 0.75
 _OTHER_STEP, _LIKE = 1.4, 1.25  # ratios of lengths
 _FEWEST_ODD = 6
+_BUNDLED = 0.25  # of the distance between the stamps
 _STEPS_OF_SILENCE, _SHORTEST_SILENCE = 4.5, MINUTE
 _MARGIN, _IRREGULAR_MARGIN = 1.5, 2.5  # times the usual long wait
 
@@ -53,6 +54,8 @@ def judge(rhythm: Record, finding: Record, time: int, gap: int, recent_step: int
 @hot
 def hear(rhythm: Record, moment: int, wait: int) -> None:
     """Take the wait for a row. A regular device's gaps are faults, unless they recur, as an inverter's nights do."""
+    if wait < _BUNDLED * rhythm.gap:  # it came in a bundle with the row before
+        return
     rhythm.wait, habit = wait, rhythm.regular < _REGULAR
     if wait > _STEPS_OF_SILENCE * rhythm.step:
         same_hour = (moment - wait - rhythm.pause_start + HOUR) % DAY <= 2 * HOUR

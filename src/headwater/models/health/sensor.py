@@ -18,7 +18,7 @@ SENSOR = np.dtype(
         ("noise", noise.NOISE),
         ("day", day.DAY_SO_FAR),
         ("trend", trend.TREND),
-        ("pattern", pattern.PATTERN_SO_FAR),
+        ("pattern", pattern.SHIFTS),
     ]
 )
 
@@ -61,8 +61,8 @@ def judge(sensor: Record, findings: Records, clock: Record, time: int, local: in
             trend.judge(sensor.trend, findings[_TREND], time, today.means)
             pattern.judge(sensor.pattern, clock, time, today.number, today.means)
         day.begin(today, number)
-    repeats.judge(sensor.repeats, findings[_REPEATS], time, hour, age, value)
-    if on_step and not is_open(findings[_REPEATS]):  # values that lie further apart are rougher
+    stuck = repeats.judge(sensor.repeats, findings[_REPEATS], time, hour, age, value)
+    if on_step and not stuck:  # values that lie further apart are rougher
         noise.judge(sensor.noise, findings[_NOISE], time, age, value, bounds.high - bounds.low)
     day.add(today, hour, value)
-    today.spoiled |= is_open(findings[_REPEATS]) or is_open(findings[_NOISE])
+    today.spoiled |= stuck or is_open(findings[_NOISE])

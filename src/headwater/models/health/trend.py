@@ -20,7 +20,7 @@ TREND = np.dtype(
 )
 
 _FLOOR = 0.15  # a quantile of the day's hours
-_SPANS = (6, 8, 11, 14, 18, 23, 28)  # days
+_SPANS = (8, 11, 14, 18, 23, 28)  # days
 _FEWEST_BEFORE = 14  # days
 _LEAST_RISE = 2.0  # deviations of the values before
 _CLEAR_RISE = 6.0  # deviations of the days around the line

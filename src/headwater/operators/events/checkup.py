@@ -60,9 +60,12 @@ def examine(memory: Memory, setup: Setup, rows: Batch, arrivals: Ints, until: in
         contact, device, findings = contacts[slot], memory.devices[slot], memory.findings[slot]
         if contact.status == silences.HEARD and rows.known[row] < clock and _was_silent(contact, device, rows, row):
             found = silences.fall_silent(found, contacts, slot, clock)
-        if contact.status != silences.HEARD:
-            # The end of an outage sets timers, so they are looked at again when the clock next moves.
-            found, due = silences.come_back(found, contacts, outages, slot, time, clock), min(due, clock)
+        status = contact.status
+        if status != silences.HEARD:
+            found = silences.come_back(found, contacts, outages, slot, time, clock)
+        if status > silences.HEARD and silences.is_over(outages[status - 1]):
+            found = silences.end_outages(found, contacts, outages, clock, False)
+            due = silences.next_due(contacts)
         zone = setup.zones[setup.zone_of[slot]]
         _check_stamp(device, contact, findings, zone, time, arrivals[row], clock, setup.periodic)
         device.known, due = rows.known[row], min(due, contact.due)
@@ -165,4 +168,5 @@ def _let_go(found: Floats, contacts: Records, outages: Records, findings: Record
     """Close the events of a device that is being forgotten."""
     if contacts[slot].status != silences.HEARD:
         found = silences.come_back(found, contacts, outages, slot, clock, clock)
+    found = silences.end_outages(found, contacts, outages, clock, slot == silences.FLEET)
     return _tell(found, contacts, findings, slot, NEVER, clock)

@@ -26,7 +26,7 @@ def sentence(cause: int, subject: str, facts: Sequence[float]) -> str:
     seen, usual, third = facts
     match cause:
         case finding.SILENT:
-            return f"{subject} sent nothing for {_length(seen)}; it usually reports every {_length(usual)}."
+            return f"{subject} sent nothing for {_length(seen)}; it usually reports {_every(usual)}."
         case finding.NO_VALUE:
             return f"{subject} had no value in {seen:,.0f} rows in a row, while the device sent others."
         case finding.OUTAGE:
@@ -42,12 +42,16 @@ def sentence(cause: int, subject: str, facts: Sequence[float]) -> str:
         case finding.OUT_OF_RANGE:
             return f"{subject} read {_number(seen)}; it usually lies between {_number(usual)} and {_number(third)}."
         case finding.INTERVAL:
-            return f"{subject} reported every {_length(seen)}; it usually does every {_length(usual)}."
+            return f"{subject} reported {_every(seen)}; it usually does {_every(usual)}."
         case finding.LAG:
             return f"{subject} stamped its rows {_side(seen)} they arrived; usually {_side(usual)}."
         case _:
             moved = f"{_length(abs(seen))} {'later' if seen > 0 else 'earlier'}"
             return f"{subject} showed its daily pattern {moved} than usual."
+
+
+def _every(length: float) -> str:
+    return f"every {_length(length).removeprefix('1 ')}"
 
 
 def _side(lag: float) -> str:

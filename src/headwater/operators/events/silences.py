@@ -86,14 +86,24 @@ def come_back(found: Floats, contacts: Records, outages: Records, slot: int, tim
     if status == ALONE:
         waited = max(moment - contact.heard, time - contact.time)
         return _say_silence(found, contacts, slot, moment, waited, float(max(time, contact.start)))
-    outage = outages[status - 1]
-    outage.missing -= 1
-    if outage.missing > _OVER * outage.devices:
-        return found
-    found, outage.devices = _say_outage(found, contacts, outage, moment, float(moment)), 0
-    for other in range(len(contacts)):
-        if contacts[other].status == status:  # it gets the usual time to follow, and then an event of its own
-            contacts[other].status, contacts[other].due = HEARD, moment + contacts[other].patience
+    outages[status - 1].missing -= 1
+    return found
+
+
+@hot
+def is_over(outage: Record) -> bool:
+    return outage.devices > 0 and outage.missing <= _OVER * outage.devices
+
+
+@part
+def end_outages(found: Floats, contacts: Records, outages: Records, moment: int, every: bool) -> Floats:
+    """Close those that are over, or every one. A device still missing gets its usual time, and then its own event."""
+    for place in range(len(outages)):
+        if is_over(outages[place]) or (every and outages[place].devices):
+            found, outages[place].devices = _say_outage(found, contacts, outages[place], moment, float(moment)), 0
+            for slot in range(len(contacts)):
+                if contacts[slot].status == place + 1:
+                    contacts[slot].status, contacts[slot].due = HEARD, moment + contacts[slot].patience
     return found
 
 
