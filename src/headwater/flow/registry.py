@@ -41,6 +41,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "period_end": "operators.learn.period_end:PeriodEnd",
         "python": "operators.basic.python:Python",
         "resample": "operators.features.resample:Resample",
+        "sample": "operators.events.sample:Sample",
         "scale": "operators.clean.scale:Scale",
         "select": "operators.basic.select:Select",
         "sun": "operators.features.sun:Sun",
