@@ -20,6 +20,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
     },
     "step": {
         "calendar": "operators.features.calendar:Calendar",
+        "cluster": "operators.events.cluster:Cluster",
         "combine": "operators.basic.combine:Combine",
         "convert": "operators.clean.convert:Convert",
         "counter": "operators.clean.counter:Counter",
