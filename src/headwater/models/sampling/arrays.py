@@ -18,7 +18,11 @@ def choose(length: int, weights: Floats, count: int, replace: bool, seed: int, s
         place = reservoir.offer(own, entries, weights[position] if len(weights) else 1.0)
         if place != reservoir.PASSED_OVER:
             positions[place] = position
-        position += 1 if len(weights) else 1 + reservoir.skip(own, length - position - 1)
+        position += 1
+        if len(weights):
+            position += reservoir.skip_weighted(own, weights, position)
+        else:
+            position += reservoir.skip(own, length - position)
     chosen = reservoir.drawn(own, entries, count, replace)
     for i in range(len(chosen)):
         chosen[i] = positions[chosen[i]]

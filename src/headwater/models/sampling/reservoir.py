@@ -52,6 +52,19 @@ def skip(reservoir: Record, most: int) -> int:
 
 
 @inline
+def skip_weighted(reservoir: Record, weights: Floats, first: int) -> int:
+    """The same for the positive weights from `first` on. Unlike with `offer`, the sums stay in registers."""
+    luck, total, count = reservoir.luck, reservoir.weight, 0
+    for position in range(first, len(weights)):
+        weight = weights[at(position)]
+        if not (weight > 0 and luck >= weight * reservoir.bar):
+            break
+        luck, total, count = luck - weight * reservoir.bar, total + weight, count + 1
+    reservoir.luck, reservoir.weight, reservoir.seen = luck, total, reservoir.seen + count
+    return count
+
+
+@inline
 def _admit(reservoir: Record, entries: Records, weight: float) -> int:
     rank, reservoir.luck = reservoir.luck / weight, seeds.exponential(reservoir.seed, reservoir.draws)
     reservoir.draws += 1
