@@ -55,7 +55,7 @@ $(UV):
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[batch,demo,kafka,sql]"
+	$(INSTALL) --editable ".[batch,demo,graph,kafka,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

@@ -131,7 +131,10 @@ def peers_of(model, stream):
             )
         }
     exact, descent = linear_model.BayesianLinearRegression(), scaled(linear_model.LinearRegression())
-    return {"River, exact": rivers(exact, *stream), "River, by descent": rivers(descent, *stream)}
+    return {
+        "River, exact": rivers(exact, np.c_[stream[0], np.ones(len(stream[0]))], *stream[1:]),
+        "River, by descent": rivers(descent, *stream),
+    }
 
 
 TARGETS = {"forest": (1.02, {"River": 100, "MOA": 5}), "tree": (1.0, {}), "least_squares": (1.0, {})}

@@ -19,7 +19,7 @@ RECENT = {"type": "window", "input": "engines", "columns": SENSORS, "over": "20h
 
 
 def engines(name):
-    """A cycle is an hour. Every ten hours another engine starts."""
+    """A cycle is an hour, and an engine fails in the one after its last. Every ten hours another engine starts."""
     table = np.loadtxt(DATA / f"{name}_FD001.txt.gz")
     rows = pl.DataFrame(table[:, 5:], SENSORS).with_columns(unit=table[:, 0].astype(int), cycle=table[:, 1])
     hours = pl.duration(hours=10 * pl.col("unit") + pl.col("cycle").cast(int))
@@ -33,7 +33,7 @@ def run(folder, inputs, **step):
 
 
 training, testing = engines("train"), engines("test")
-failures = training.group_by("key").agg(pl.max("time"), failed=True)
+failures = training.group_by("key").agg(pl.max("time") + pl.duration(hours=1), failed=True)
 to_go = (pl.max("cycle").over("key") - pl.col("cycle")).alias("to_go")
 left = np.loadtxt(DATA / "RUL_FD001.txt")[testing["key"].cast(int) - 1]
 truth, last = (
@@ -49,7 +49,7 @@ def score(name, predictions):
 
 with TemporaryDirectory() as folder:
     for model in ("forest", "logistic", "lightgbm"):
-        labels = {"labels": "failures", "within": f"{SOON}h"}
+        labels = {"labels": "failures", "within": f"{SOON + 1}h", "wait": "0s"}
         seen = run(folder, {"engines": training, "failures": failures}, **labels, model=model, per="fleet", save=model)
         unseen = run(folder, {"engines": testing}, load=model, frozen=True)
         score(model, unseen["prediction"].to_numpy())

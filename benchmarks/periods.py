@@ -86,7 +86,7 @@ for name, years in YEARS.items():
         show(f"{title}: pro-rata's MAPE", 100 * rows["theirs"].mean(), "%")
         show(f"{title}: under 10% from day", first_good_day(rows, "ours", zone))
         show(f"{title}: pro-rata under 10% from day", first_good_day(rows, "theirs", zone))
-        show(f"{title}: answered", rows.height / truth.filter(year=year).height)
+        show(f"{title}: answered", rows.height / truth.filter(year=year).height, at_least=0.98)
         show(f"{title}: coverage", rows["held"].mean())
     for until, period in PERIODS.items():
         out = forecasts(folder, place, until)

@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 CORES = {"fleets": 1, "windows": 1, "push": 1, "threads": 2, "scaling": 1, "large": 2, "start": 1}
-CORES |= dict.fromkeys(["learners", "periods", "maintenance", "events"], 1)
+CORES |= dict.fromkeys(["learners", "periods", "maintenance", "events", "health", "sampling"], 1)
 CORES |= dict.fromkeys(
     ["meters", "latency", "mqtt", "kafka", "gateway", "played", "kills", "files", "read", "clean"], 2
 )
-NEED_DATA = ("fleets", "played", "files", "learners", "periods", "maintenance", "events")
+NEED_DATA = ("fleets", "played", "files", "learners", "periods", "maintenance", "events", "health", "sampling")
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(CORES)}")

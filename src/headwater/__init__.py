@@ -7,8 +7,10 @@ from headwater.core.errors import HeadwaterError
 
 if TYPE_CHECKING:
     from headwater.api.clean import clean
+    from headwater.api.detect import detect
     from headwater.api.evaluate import evaluate
     from headwater.api.forecast import forecast
+    from headwater.api.graph import sparql, turtle
     from headwater.api.inspect import inspect
     from headwater.api.live import run_live, verify
     from headwater.api.models import list_models, save_model
@@ -22,6 +24,7 @@ __all__ = [
     "Pipeline",
     "check",
     "clean",
+    "detect",
     "evaluate",
     "forecast",
     "inspect",
@@ -31,6 +34,8 @@ __all__ = [
     "run",
     "run_live",
     "save_model",
+    "sparql",
+    "turtle",
     "verify",
 ]
 
@@ -39,6 +44,7 @@ _MODULES = {
     "Pipeline": "pipeline",
     "check": "run",
     "clean": "clean",
+    "detect": "detect",
     "evaluate": "evaluate",
     "forecast": "forecast",
     "inspect": "inspect",
@@ -48,6 +54,8 @@ _MODULES = {
     "run": "run",
     "run_live": "live",
     "save_model": "models",
+    "sparql": "graph",
+    "turtle": "graph",
     "verify": "live",
 }
 

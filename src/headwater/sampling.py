@@ -29,6 +29,7 @@ T = TypeVar("T")
 _EQUAL: Floats = np.empty(0)
 _CHUNK = 4096
 _SEED_BITS = 63
+_LARGEST_HEAP, _SPARSE = 20_000, 300  # a larger heap leaves the cache, and pays only for so small a share of the items
 
 
 def uniform(length: int, size: int, *, replace: bool = False, seed: int | None = None) -> Ints:
@@ -107,12 +108,25 @@ def reservoir(
 
 def _exactly(length: int, weights: Floats, size: int, replace: bool, seed: int | None) -> Ints:
     size = _count(size, "size")
-    chosen = arrays.choose(length, weights, size, bool(replace), _seed(seed), 0)
+    if not replace and _LARGEST_HEAP < size < length < _SPARSE * size:
+        chosen = _lowest_ranks(length, weights, size, _seed(seed))
+    else:
+        chosen = arrays.choose(length, weights, size, bool(replace), _seed(seed), 0)
     if len(chosen) < size:
         cure = "Ask for fewer, or pass replace=True" if len(chosen) else "It needs an item with a weight above 0"
         raise HeadwaterError(f"a sample of {size:,} cannot be drawn from {len(chosen):,} items. {cure}")
     chosen.sort()
     return chosen
+
+
+def _lowest_ranks(length: int, weights: Floats, size: int, seed: int) -> Ints:
+    """The reservoir's rule on all items at once."""
+    ranks = np.random.default_rng(seed).standard_exponential(length)
+    if len(weights):
+        with np.errstate(divide="ignore", over="ignore"):
+            ranks /= weights / (weights.max() or 1.0)
+    chosen = ranks.argpartition(size)[:size]
+    return chosen[weights[chosen] > 0] if len(weights) else chosen
 
 
 def _weights(weights: ArrayLike) -> Floats:

@@ -1,5 +1,6 @@
 """Models of other libraries and programs, and the store."""
 
+import io
 import json
 import threading
 import time
@@ -14,12 +15,14 @@ from river.linear_model import LinearRegression
 from river.optim import SGD
 from sample import DAY, HOUR, START, assert_same, flow_of, series, simulated
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import headwater as hw
 from headwater.cli import main
+from headwater.learners import estimators
 from headwater.store.checkpoint import read_checkpoint, write_checkpoint
 
 
@@ -70,6 +73,10 @@ def test_a_diverging_model_gives_way_for_its_key_alone():
 def test_rivers_state_is_saved_only_if_pickle_is_allowed(tmp_path):
     with pytest.raises(hw.HeadwaterError, match="pickle: true"):
         learn(line(), state=tmp_path, model="river:linear_model.LinearRegression")
+    pipeline = hw.Pipeline(flow_of({"type": "learn", "target": "y", "model": LinearRegression()}))
+    assert pipeline.push("rows", line())["step"].height + pipeline.flush()["step"].height == 400
+    with pytest.raises(hw.HeadwaterError, match="pickle: true"):
+        pipeline.save(tmp_path / "saved")
 
 
 class Service(BaseHTTPRequestHandler):
@@ -186,11 +193,62 @@ def test_code_neither_enters_the_store_nor_comes_out_of_it(tmp_path):
     path, script = tmp_path / "ridge" / "1.npz", tmp_path / "script.py"
     script.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     saved = read_checkpoint(path)
-    saved.about["model"]["estimator"] = f"{script}:make"
-    write_checkpoint(path, saved)
-    assert not learn(line(), tmp_path, load="ridge")["step"]["fallback"].any()
-    saved.about["model"] = {"type": "river", "estimator": f"{script}:make", "pickle": True}
-    write_checkpoint(path, saved)
-    with pytest.raises(hw.HeadwaterError, match="cannot be loaded"):
-        learn(line(), tmp_path, load="ridge")
-    assert zipfile.is_zipfile(path) and not (tmp_path / "ran").exists()
+    for type_ in ("sklearn", "river"):
+        saved.about["model"] = {"type": type_, "estimator": f"{script}:make"}
+        write_checkpoint(path, saved)
+        with pytest.raises(hw.HeadwaterError, match="cannot be loaded"):
+            learn(line(), tmp_path, load="ridge")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["sklearn.datasets._base.NamedTemporaryFile", "sklearn.datasets._base.Path"])
+def test_what_scikit_learn_merely_imports_is_not_trusted(name):
+    module, _, class_ = name.rpartition(".")
+    with zipfile.ZipFile(io.BytesIO(estimators.dumped(Ridge()))) as honest:
+        schema = json.loads(honest.read("schema.json")) | {"__module__": module, "__class__": class_}
+    with zipfile.ZipFile(forged := io.BytesIO(), "w") as file:
+        file.writestr("schema.json", json.dumps(schema))
+    with pytest.raises(hw.HeadwaterError, match=class_):
+        estimators.loaded(forged.getvalue())
+
+
+@pytest.mark.parametrize(
+    "name", ["KNeighbors", "DecisionTree", "GradientBoosting", "HistGradientBoosting", "SVR", "MLP"]
+)
+@pytest.mark.filterwarnings("ignore:Stochastic Optimizer")
+def test_the_usual_estimators_survive_a_restart(tmp_path, name):
+    learn(line(50), state=tmp_path, model=f"sklearn:{name}")
+    assert not learn(line(60), state=tmp_path, model=f"sklearn:{name}")["step"]["fallback"].tail(10).any()
+
+
+def test_an_estimator_that_cannot_be_saved_is_refused_at_the_start(tmp_path):
+    with pytest.raises(hw.HeadwaterError, match="Newest"):
+        learn(line(3), state=tmp_path, model=Newest())
+
+
+def test_a_stored_ensemble_also_serves_new_devices(tmp_path):
+    learn(line(), tmp_path, model=RandomForestRegressor(3), save="own")
+    assert not learn(line(key="new"), tmp_path, load="own")["step"]["fallback"][100:].any()
+
+
+@pytest.mark.parametrize("model", ["least_squares", {"type": "sklearn", "estimator": "Ridge", "after": "20d"}])
+def test_a_frozen_model_gives_one_answer_whatever_comes(tmp_path, model):
+    learn(line(), tmp_path, model=model, save="line")
+    rows = series([30.0] * 600).with_columns(y=pl.lit(55.0))
+    answers = [learn(rows, tmp_path, load="line", frozen=True, target=target)["step"] for target in ("y", None)]
+    assert answers[0]["prediction"].head(5).to_list() == answers[1]["prediction"].head(5).to_list()
+    assert answers[1]["prediction"].unique().to_list() == [approx(60, rel=0.05)]
+
+
+def test_a_run_that_goes_on_keeps_the_version_that_it_loaded(tmp_path, caplog):
+    settings = {"folder": tmp_path / "models", "load": "line", "save": "line"}
+    learn(line(), tmp_path / "models", model="least_squares", save="line")
+    learn(line(100, slope=3), state=tmp_path / "state", **settings)
+    resumed = learn(line(200, slope=3), state=tmp_path / "state", **settings)["step"]
+    assert_same(resumed, learn(line(200, slope=3), tmp_path / "models", load="line@1")["step"])
+    assert not caplog.records
+
+
+def test_a_fleets_model_is_kept_once(tmp_path):
+    learn(pl.concat(line(20, key=str(key)) for key in range(50)), state=tmp_path, per="fleet")
+    assert (tmp_path / "checkpoint.npz").stat().st_size < 600_000

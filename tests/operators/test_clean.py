@@ -169,3 +169,14 @@ def test_an_array_becomes_rows_that_end_at_its_time():
     out = apply({"type": "flatten", "every": "10m"}, rows)
     assert out["x", "battery"].rows() == [(1, None), (2, None), (3, 80), (4, None), (5, 79)]
     assert out["time"].to_list() == [START + minutes * MINUTE for minutes in (-20, -10, 0, 50, 60)]
+
+
+def test_a_counters_rate_does_not_leap_after_a_gap():
+    rows = series([100, 102, 104, None, None, 110, 1, 3])
+    assert apply({"type": "counter", "columns": "x", "gives": "rate"}, rows)["x"].drop_nulls().to_list() == [
+        2,
+        2,
+        2,
+        1,
+        2,
+    ]

@@ -41,6 +41,9 @@ MORE = {
     "forecast, quantiles": "s: {type: forecast, input: meters, quantiles: [0.01, 0.3, 0.8]}",
     "forecast, other model": "s: {type: forecast, input: meters, with: [weather, outlook], every: 12h, model: tree}",
     "forecast, for the fleet": "s: {type: forecast, input: meters, model: least_squares, per: fleet, top: 5}",
+    # Healthy meters give no events.
+    "health": "d: {type: derive, input: meters, columns: {coded: load + 1e6 * (load % 1 < 0.03)}}\n"
+    "s: {type: health, input: d}",
     "drift, page_hinkley": "s: {type: drift, input: meters, how: page_hinkley}",
     "learn, labels apart": "r: {type: resample, input: meters, every: 3h, how: max}\n"
     "s: {type: learn, input: meters, labels: r, target: load, ahead: 3h, model: least_squares}",

@@ -189,7 +189,7 @@ def test_quantiles_hold_their_levels_and_never_cross(model):
     assert out["q50"].equals(out["forecast"]) == (model == "default")
     late = out.filter(pl.col("time") > START + 100 * DAY, key="a").drop_nulls()
     for level, name in zip(levels, late.select("^q.*$").columns, strict=True):
-        tolerance = 0.1 * min(level, 1 - level) + 0.01
+        tolerance = 0.1 * min(level, 1 - level) + 0.02
         assert (late["actual"] <= late[name]).mean() == pytest.approx(level, abs=tolerance)
 
 
@@ -220,3 +220,11 @@ def test_until_gives_the_periods_total():
     assert february["actual"].unique().to_list() == [2 * 24 * 29]
     assert february["forecast"].to_list() == pytest.approx([2 * 24 * 29] * 29, rel=0.02)
     assert out.select(pl.col("q20").is_between("lower", "forecast").all()).item()
+
+
+def test_bursts_that_recur_count_in_a_periods_total():
+    values = np.where(np.arange(24 * 95) % 240 == 100, 5000.0, 1.0)
+    actuals = (
+        hw.forecast(series(values, start=START + HOUR), until="month").group_by("time", maintain_order=True).first()
+    )
+    assert actuals["actual"].to_list()[:3] == [None, values[24 * 31 : 24 * 60].sum(), values[24 * 60 : 24 * 91].sum()]

@@ -45,6 +45,20 @@ def test_a_label_ahead_is_the_targets_later_value():
     assert pairs(learn(table(x=[1, 2, 3, 4, 5], y=[10, 20, 30, None, 50]), ahead="2h")) == [(1, 30), (3, 50)]
 
 
+def test_a_row_never_gets_its_own_value_as_a_label_ahead():
+    assert pairs(learn(table(x=range(9), y=range(9)), ahead="10m")) == []
+
+
+def test_labels_of_unlisted_classes_count_as_missed():
+    out = learn(table(x=range(200), y=["ok", "bad"] * 100), classes=["ok", "BAD"], model="last_value")["step"]
+    assert out["accuracy"][-1] == approx(0.5, abs=0.01)
+
+
+def test_no_failures_so_far_is_a_remark_and_no_error():
+    results = learn(table(x=range(50)), table(y=[1.0]).head(0), target=None, within="5h", model="logistic")
+    assert any("No row was followed" in note for note in results.notes)
+
+
 def test_wobbling_stamps_find_their_labels_and_a_gap_finds_none():
     rows = table(x=range(8), y=range(8)).with_columns(
         pl.col("time") + pl.Series([0, 3, -2, 1, -4, 2, 0, -1]) * MINUTE / 6
@@ -78,7 +92,15 @@ def test_rare_labels_go_to_the_row_of_their_time_or_within_the_tolerance():
 def test_within_labels_the_rows_before_an_event():
     failure = pl.DataFrame({"key": "a", "time": [START + 6 * HOUR], "code": [7]})
     results = learn(table(x=range(7)), failure, target=None, within="2h", model="logistic")
-    assert pairs(results) == [(x, x >= 4) for x in range(7)]
+    assert pairs(results) == [(x, x >= 4) for x in range(6)]
+
+
+def test_an_event_that_is_reported_late_is_waited_for():
+    failure = pl.DataFrame({"key": "a", "time": [START + 30 * HOUR], "came": [START + 50 * HOUR], "code": [7]})
+    settings = {"source": {"arrived": "came"}, "target": None, "within": "10h", "model": "logistic"}
+    patient, hasty = (learn(table(x=range(90)), failure, **settings, wait=wait) for wait in ("1d", "1h"))
+    assert [x for x, label in pairs(patient) if label] == list(range(20, 30))
+    assert any("1 labels came after" in note for note in hasty.notes)
 
 
 def test_labels_that_never_come_take_bounded_memory_and_are_remarked_on(tmp_path):
@@ -95,7 +117,7 @@ def test_classes_of_text_are_found_by_themselves(model):
     out = learn(table(x=x, y=np.array(["low", "high", "off"])[(x < 1) + 2 * (x > 2)]), model=model)["step"].tail(500)
     assert (out["prediction"] == out["y"]).mean() > 0.85
     assert out["accuracy"][-1] > 0.8 and out["f1"][-1] > 0.8
-    assert out["probability"].is_between(1 / 3, 1).all()
+    assert out["confidence"].is_between(1 / 3, 1).all()
 
 
 def test_the_probability_of_true_is_calibrated():
@@ -129,6 +151,7 @@ def test_the_top_features_are_kept_and_the_others_no_longer_count():
         ({"model": {"type": "forest", "tres": 3}}, 'Did you mean "trees"'),
         ({"model": "sklearn:Rigde"}, 'Did you mean "Ridge"'),
         ({"model": "river:tree.Nothing"}, "must be like"),
+        ({"model": "river:linear_model.LogisticRegression"}, "needs a regressor"),
         ({"features": ["x", "y"]}, "the target itself"),
         ({"target": None}, "needs a `target`"),
         ({"task": "classification"}, "Use logistic"),

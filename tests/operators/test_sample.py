@@ -171,3 +171,9 @@ def test_mistakes_are_explained(mistake, words):
 
 def test_importing_headwater_still_loads_no_numba():
     subprocess.run([sys.executable, "-c", "import sys, headwater; assert 'numba' not in sys.modules"], check=True)
+
+
+def test_a_very_large_draw_follows_the_weights_too():
+    weights = np.tile([0.0, 1.0, 3.0], 1_000_000)
+    shares = np.bincount(sampling.weighted(weights, 30_000, seed=0) % 3) / 30_000
+    assert shares == pytest.approx([0, 0.25, 0.75], abs=0.01)

@@ -25,8 +25,9 @@ def test_solar_forecasts_are_zero_at_night_and_others_are_not(model, night):
     sky = apply({"type": "sun", "over": "1h"}, series([0] * 24 * 120), location="52,10")["clear_sky"].to_numpy()
     power = sky / 100 * np.random.default_rng(0).uniform(0.2, 1, 120).repeat(24)
     rows = pl.concat([series([p if p else night for p in power], key="roof"), series(power + 1, key="house")])
-    out = hw.forecast(rows, location="52,10", model=model, quantiles=[0.99]).filter(pl.col("time") > START + 60 * DAY)
+    out = hw.forecast(rows, location="52,10", model=model, quantiles=[0.99]).filter(pl.col("time") > START + 4 * DAY)
     dark, noon = (out.filter(pl.col("time").dt.hour().is_in(hours)) for hours in ([22, 23, 0, 1, 2], [12]))
     assert not dark.filter(key="roof").select("forecast", "mean", "lower", "upper", "q99").to_numpy().any()
+    dark, noon = (rows.filter(pl.col("time") > START + 60 * DAY) for rows in (dark, noon))
     assert dark.filter(key="house")["forecast"].min() > 0.5
     assert noon["forecast"].min() > 1

@@ -122,3 +122,19 @@ def test_evaluate_shows_which_features_matter(open_report, tmp_path):
     page = open_report()
     assert page.locator(".js-plotly-plot").count() == 3 and page.locator("#scores tbody tr").count() == 6
     assert NASTY in page.text_content("#importance")
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("days", [2, 40])
+def test_the_page_of_events_draws_them_and_keeps_names_as_text(open_report, tmp_path, days):
+    rows = simulated(devices=2, days=days).with_columns(pl.col("key").replace("meter-1", NASTY))
+    rows = rows.with_columns(pl.col("load") + 99 * (pl.col("time") == START + 30 * DAY)).rename({"load": NASTY})
+    events, page = hw.detect(rows, out=tmp_path).events, open_report()
+    assert page.inner_text(".tiles strong") == str(events.height)
+    assert NASTY in page.text_content("#graph")
+    if days > 30:
+        assert NASTY in page.inner_text("#events") and NASTY in page.text_content("#timeline")
+        assert (
+            page.evaluate("Math.max(...[...document.querySelectorAll('#worst .chart')].flatMap(c => c.data[0].y))") > 99
+        )
+        assert page.evaluate("document.getElementById('clusters').data.length") > 1

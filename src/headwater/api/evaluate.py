@@ -19,7 +19,7 @@ from headwater.engine.results import Results
 from headwater.formats.writing import csv_text
 from headwater.learners.model import ModelSettings
 from headwater.learners.registry import DEFAULT, MODELS
-from headwater.operators.learn.table import GROUPS
+from headwater.operators.learn.table import GROUPS, Table
 from headwater.report.evaluation import Entry, Evaluation, evaluated, write_report
 
 USUAL_MODELS = (DEFAULT, "last_week", "least_squares", "forest")
@@ -62,7 +62,8 @@ def run_evaluation(
         raise HeadwaterError(f"`warm_up` is a share of the time, from 0 to under 1, and not {request.warm_up}")
     shortcut, entries, training = Shortcut(readings, request, out, options), list[Entry](), None
     shared = forecast_settings(shortcut, request) | {"input": shortcut.last}
-    for model, features, settings in _trials(request, shortcut.sides_with_future()):
+    table = Table(shortcut.side_columns(future=True), shortcut.side_columns(future=False), bool(request.location))
+    for model, features, settings in _trials(request, table.groups):
         entries.append(Entry(f"trial-{len(entries) + 1}", model, features))
         if features == _LABELS[-1] and not training:
             training, settings = f"{entries[-1].step}.training", settings | {"training": True}
@@ -83,10 +84,9 @@ def run_evaluation(
     return results, evaluation
 
 
-def _trials(request: EvaluateRequest, future: list[bool]) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Each one's model and features in words, and its settings. `future` says which other streams look ahead."""
+def _trials(request: EvaluateRequest, groups: dict[str, list[str]]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each one's model and features in words, and its settings."""
     wanted = request.model or USUAL_MODELS
-    empty = {"weather": all(future), "forecasts": not any(future)}
     names: list[str] = []
     for model in wanted if isinstance(wanted, list | tuple) else [wanted]:
         choice, name = validated(ModelSettings, {"model": model}).model, _name_of(model)
@@ -97,9 +97,9 @@ def _trials(request: EvaluateRequest, future: list[bool]) -> Iterator[tuple[str,
             continue
         own = {"model": model, "per": request.per}
         for count, (group, label) in enumerate(zip(GROUPS, _LABELS, strict=True), 1):
-            if not empty.get(group):
+            if groups[group]:
                 yield name, label, own | {"features": list(GROUPS[:count])}
-        if request.top:
+        if request.top and request.top < sum(map(len, groups.values())):
             yield name, f"top {request.top}", own | {"top": request.top}
 
 

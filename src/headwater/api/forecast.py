@@ -77,8 +77,11 @@ def run_forecast(
 ) -> tuple[Results, str, Scores | None]:
     """The results, the name of the forecasts among them and, if a report was written, its figures."""
     shortcut = Shortcut(readings, request, out, options)
-    settings = forecast_settings(shortcut, request) | {"quantiles": request.quantiles}
-    settings |= {name: getattr(request, name) for name in ("model", "per", "features", "top")}
+    settings = forecast_settings(shortcut, request) | {
+        "quantiles": _listed(request.quantiles),
+        "features": _listed(request.features),
+    }
+    settings |= {name: getattr(request, name) for name in ("model", "per", "top")}
     if request.until:
         for name in sorted(given(**settings).keys() & {"horizon", "for", "model", "per", "features", "top"}):
             raise HeadwaterError(f"`until` has a model and a horizon of its own. Leave out `{name}`")
@@ -108,6 +111,10 @@ def forecast_settings(shortcut: Shortcut, request: ForecastRequest) -> dict[str,
         shortcut.add_step("resampled", "resample", every=request.step, columns=request.target and [request.target])
     schedule = {"horizon": request.horizon, "every": request.every, "at": request.at, "for": request.for_}
     return {"target": request.target, **schedule, "with": sides}
+
+
+def _listed(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
 def _choose_target(shortcut: Shortcut, request: ForecastRequest) -> None:

@@ -25,11 +25,7 @@ def query(state: str | os.PathLike[str], sql: str) -> pl.DataFrame:
     with needs_extra("sql"):
         import duckdb
 
-    folder = StateFolder(Path(state))
-    if not folder.path.is_dir():
-        raise HeadwaterError(f"there is no folder {state}")
-    if os.access(folder.path, os.W_OK):
-        Requests(folder).ask("write")
+    folder = written_folder(Path(state))
 
     def ask() -> pl.DataFrame:
         with duckdb.connect(config=dict(_SETTINGS)) as database:
@@ -44,6 +40,16 @@ def query(state: str | os.PathLike[str], sql: str) -> pl.DataFrame:
     except (duckdb.Error, pl.exceptions.PolarsError) as error:
         tables = f"\nThe tables with rows are: {quoted(catalog(folder), 40)}" * ("Table with name" in str(error))
         raise HeadwaterError(f"{str(error).splitlines()[0]}{tables}") from None
+
+
+def written_folder(path: Path) -> StateFolder:
+    """A state folder whose live run, if it has one, has just written what it holds."""
+    if not path.is_dir():
+        raise HeadwaterError(f"there is no folder {path}")
+    folder = StateFolder(path)
+    if os.access(path, os.W_OK):
+        Requests(folder).ask("write")
+    return folder
 
 
 def _select(entry: Entry) -> str:

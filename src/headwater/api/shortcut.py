@@ -1,4 +1,4 @@
-"""What `forecast`, `clean` and `inspect` share: they build a flow around some files, run it, and write it down."""
+"""What the commands on files share: they build a flow around some files, run it, and write it down."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -136,9 +136,14 @@ class Shortcut:
         found.settings.update(given(columns=merged))
         return {name: column["kind"] for name, column in merged.items() if "kind" in column}
 
-    def sides_with_future(self) -> list[bool]:
-        """For each source but the readings, whether it has values for times to come."""
-        return [bool(found.layout.issued or found.reading.known_ahead) for found in list(self._found.values())[1:]]
+    def side_columns(self, future: bool) -> list[str]:
+        """Of the sources beside the readings that have values for times to come, or of those that have none."""
+        sides = [
+            found
+            for found in list(self._found.values())[1:]
+            if bool(found.layout.issued or found.reading.known_ahead) == future
+        ]
+        return [name for found in sides for name in found.layout.numbers]
 
     def add_step(self, name: str, type_: str, **settings: Any) -> None:
         """It reads the step before it, unless told otherwise."""
@@ -151,7 +156,7 @@ class Shortcut:
     def run(self, **streams: str) -> Results:
         """`streams` are what to write, by the names of the files."""
         if self.out is not None:
-            self.flow["sinks"] = {
+            self.flow["sinks"] = self.flow.get("sinks", {}) | {
                 name: {"type": "file", "input": stream, "path": str(self.out / f"{name}.{self.request.format}")}
                 for name, stream in (streams | {"rejected": "rejected"}).items()
             }

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cyclopts import App, Parameter
 
-from headwater.cli.live import query, replay, run_live, status, verify
+from headwater.cli.live import graph, query, replay, run_live, status, verify
 from headwater.cli.options import pairs
-from headwater.cli.shortcuts import clean, demo, evaluate, forecast, inspect, summarize
+from headwater.cli.shortcuts import clean, demo, detect, evaluate, forecast, inspect, summarize
 from headwater.cli.terminal import progress, show, show_table
 from headwater.core.errors import HeadwaterError
 
@@ -21,7 +21,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
-for shortcut in (demo, inspect, clean, forecast, evaluate):
+for shortcut in (demo, inspect, clean, forecast, evaluate, detect):
     app.command(shortcut)
 
 
@@ -117,7 +117,7 @@ def schema() -> None:
     print(json.dumps(flow_schema(), indent=1))
 
 
-for command in (query, replay, status, verify):
+for command in (query, graph, replay, status, verify):
     app.command(command)
 
 

@@ -29,20 +29,24 @@ def run_live(
     print(printable(last.line()), file=sys.stderr)
 
 
-def query(sql: str, /, *, state: Path, format: Literal["table", "csv", "json"] = "table") -> None:
-    """Run SQL on the store, even while a run is writing to it.
+def query(
+    text: str, /, *, state: Path, sparql: bool = False, format: Literal["table", "csv", "json"] = "table"
+) -> None:
+    """Run SQL on the store, or SPARQL on the knowledge graph, even while a run is writing to it.
 
     Args:
-        sql: A query in DuckDB's SQL. "show tables" lists the tables.
-        state: The state folder.
+        text: A query in DuckDB's SQL. "show tables" lists the tables.
+        state: The state folder. For SPARQL, also a folder that detect wrote, or a Turtle file.
+        sparql: The query is in SPARQL.
         format: By default a table for reading, which shows the first and last rows of a long answer.
     """
     import polars as pl
 
+    from headwater.api import graph
     from headwater.api.query import query
     from headwater.formats.writing import csv_text
 
-    answer = query(state, sql)
+    answer = (graph.sparql if sparql else query)(state, text)
     if format == "table":
         texts = pl.col(pl.String).map_elements(printable, pl.String)
         short = (
@@ -54,6 +58,17 @@ def query(sql: str, /, *, state: Path, format: Literal["table", "csv", "json"] =
         print(f"{answer.height:,} row{'s' * (answer.height != 1)}")
     else:
         sys.stdout.write(csv_text(answer) if format == "csv" else answer.write_ndjson())
+
+
+def graph(*, state: Path) -> None:
+    """Print the knowledge graph of devices, clusters and events, as Turtle.
+
+    Args:
+        state: The state folder.
+    """
+    from headwater.api.graph import turtle
+
+    sys.stdout.buffer.write(turtle(state).encode())
 
 
 def replay(

@@ -72,7 +72,7 @@ def forecast(
         features: For it: some of measurements,history,weather,forecasts,calendar; by default all.
         top: Keep only this many of those features.
     """
-    options = _options(locals()) | {"quantiles": _listed(quantiles), "features": _listed(features)}
+    options = _options(locals())
     with settings_as_options(options):
         _forecast(files, options, running)
 
@@ -115,6 +115,48 @@ def evaluate(
     show_table(rows, ["Model", "Features", *FIGURES.values()])
     print()
     summarize(results, [("Report", str((running.out / "report.html").resolve()))])
+
+
+def detect(
+    files: list[str],
+    /,
+    *,
+    column: Annotated[tuple[str, ...], WHAT] = (),
+    train: Annotated[int | None, WHAT] = None,
+    sensitivity: Annotated[float | None, WHAT] = None,
+    every: Annotated[str | None, WHAT] = None,
+    holidays: Annotated[str | None, PLACE] = None,
+    closed: Annotated[tuple[str, ...], PLACE] = (),
+    devices: Annotated[str | None, PLACE] = None,
+    reading: Annotated[Reading, READING] = _INFERRED,
+    running: Annotated[Running, RUNNING] = _USUAL,
+) -> None:
+    """List the anomalies and the broken sensors in some files, and say what was seen.
+
+    Args:
+        files: Files of readings. A device's columns are watched together.
+        column: A column to watch; by default all numbers. Repeatable.
+        train: Take each device's first so many rows as normal, and learn no more.
+        sensitivity: 2 finds more, and 0.5 less; by default 1.
+        every: Look for anomalies in buckets of this length, like 1h.
+        holidays: Whose public holidays apply, like SE or GB-ENG.
+        closed: A further day off, or a range like 2024-12-24..2025-01-02. Repeatable.
+        devices: A table that gives each key its timezone, holidays, or any attributes for the graph.
+    """
+    options = _options(locals())
+    from headwater.api.detect import DetectRequest, run_detect
+    from headwater.api.run import run_options
+    from headwater.report.events import event_lines
+
+    options["columns"] = options.pop("column")
+    with settings_as_options(options), progress() as update:
+        results = run_detect(
+            files, DetectRequest.of(options), running.out, run_options(**running.options(), progress=update)
+        )
+    written = ", ".join(str(running.out / f"{name}.{running.format}") for name in ("events", "scores"))
+    summarize(
+        results, [*event_lines(results), ("Wrote", written), ("Report", str((running.out / "report.html").resolve()))]
+    )
 
 
 def clean(
@@ -257,10 +299,6 @@ def _forecast(files: list[str], options: dict[str, Any], running: Running, credi
         )
     written = [("Wrote", str(out / f"forecasts.{request.format}")), ("Report", str((out / "report.html").resolve()))]
     summarize(results, (forecast_lines(results, scores) if scores else []) + written)
-
-
-def _listed(text: str | None) -> list[str]:
-    return [item.strip() for item in text.split(",")] if text else []
 
 
 def _ends(text: str) -> tuple[float | None, ...]:

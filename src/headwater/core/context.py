@@ -42,6 +42,10 @@ class Context:
     """Asks another program. In a live run its reply goes into the input log, under the occasion."""
     models: str = "models"
     """The folder of the model store."""
+    loaded: dict[str, str] = field(default_factory=dict)
+    """The stored models' versions that names have meant. A run that goes on from a state keeps to them."""
+    rehearsing: bool = False
+    """Whether the state is being copied only for a flush, and stays in this process."""
     location: str | None = None
 
     def expanded(self, text: str, setting: str) -> str:

@@ -168,6 +168,28 @@ class Packed(Objects):
             data[slot] = self.unpack(pack.tobytes()) if len(pack) else None
 
 
+@dataclass(frozen=True)
+class Single:
+    """An entry that exists once for all keys. It has the keyless slot, is saved with that, and is never freed."""
+
+    entry: Entry
+
+    def grown(self, data: Any, capacity: int) -> Any:
+        return self.entry.grown(None, 1) if data is None else data
+
+    def describe(self) -> str:
+        return f"one of {self.entry.describe()}"
+
+    def clear(self, data: Any, slots: Ints) -> None:
+        return
+
+    def save(self, data: Any, slots: Ints) -> Saved:
+        return self.entry.save(data, slots[slots == 0])
+
+    def load(self, data: Any, slots: Ints, saved: Saved) -> None:
+        self.entry.load(data, slots[slots == 0], saved)
+
+
 def pack_arrays(arrays: Saved) -> bytes:
     np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
     return file.getvalue()

@@ -53,7 +53,7 @@ def _explained(error: ErrorDetails, place: list[str | int], model: type[BaseMode
         case "literal_error":
             choices = [choice.strip("' ") for choice in error["ctx"]["expected"].replace(" or ", ", ").split(",")]
             return f'{subject} cannot be "{given}". {suggest(given, choices)}'
-        case "too_short":
+        case "too_short" if error["ctx"]["min_length"] == 1:
             return f"{subject} must not be empty"
         case shape if shape in _WRONG_SHAPE:
             return f"{subject} must be {_WRONG_SHAPE[shape]}, not {'empty' if given is None else repr(given)[:60]}"

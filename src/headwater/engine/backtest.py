@@ -57,6 +57,7 @@ class _Backtest:
             raise HeadwaterError(f"{folder.path} holds a live run's state. Use another folder for a run on files")
         self.saved = folder.load() if folder else None
         about, context = self.saved.about if self.saved else {}, flow.context(options.state)
+        context.loaded |= {} if options.relearn else about.get("loaded", {})
         if folder:
             folder.require(stored_parts(about))
         self.pieces, layouts = find_pieces(flow, options.inputs, context), stored_layouts(about)
@@ -124,7 +125,7 @@ class _Backtest:
             names += [
                 stream
                 for stream in self.plan.schemas
-                if stream.endswith((".scores", ".changes", ".scored", ".training"))
+                if stream.endswith((".scores", ".changes", ".clusters", ".scored", ".training"))
             ]
         else:
             read = {stream for step in steps for stream in step.reads + step.looks_up}

@@ -52,11 +52,16 @@ class Driver:
 
     def flush(self) -> None:
         """Emit what would come out if the data ended here, and leave the state as it is."""
-        engine, before = self.engine, self.engine.snapshot()
-        if self.shared:  # the last moment is complete now
-            engine.feed({}, {name: clock.moment + 1 for name, clock in engine.shared.items()})
-        engine.close()
-        engine.restore(before)
+        engine, context = self.engine, self.plan.context
+        context.rehearsing = True
+        try:
+            before = engine.snapshot()
+            if self.shared:  # the last moment is complete now
+                engine.feed({}, {name: clock.moment + 1 for name, clock in engine.shared.items()})
+            engine.close()
+            engine.restore(before)
+        finally:
+            context.rehearsing = False
 
     def _feed(self, frames: dict[str, pl.DataFrame]) -> None:
         passed, last = max(clock.moment for clock in self.engine.shared.values()), ALWAYS

@@ -68,4 +68,10 @@ class Ledger:
     def settle(self) -> dict[str, Any]:
         sources = {name: history.settle() for name, history in self.histories.items()}
         results = {stream: spool.settle() for stream, spool in self.results.items()}
-        return {"flow": self.plan.fingerprint(), "sources": sources, "results": results}
+        return {
+            "flow": self.plan.fingerprint(),
+            "sources": sources,
+            "results": results,
+            "devices": self.plan.flow.devices,
+            "loaded": self.plan.context.loaded,
+        }

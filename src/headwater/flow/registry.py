@@ -45,6 +45,7 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "sample": "operators.events.sample:Sample",
         "scale": "operators.clean.scale:Scale",
         "select": "operators.basic.select:Select",
+        "shortlist": "operators.events.shortlist:Shortlist",
         "sun": "operators.features.sun:Sun",
         "threshold": "operators.events.threshold:Threshold",
         "total": "operators.learn.total:Total",

@@ -197,7 +197,9 @@ def _named(sample: pl.DataFrame, reading: ReadingSettings, found: list[Timing]) 
 
 def _likeliest(sample: pl.DataFrame, found: list[Timing], free: list[str]) -> Timing:
     if not found:
-        if named := [name for name in free if names.TIME.search(name) and sample[name].dtype == pl.String]:
+        if named := [
+            name for name in free if names.TIME.search(name) and sample[name].dtype in (pl.String, pl.Datetime)
+        ]:
             return Timing(named[:1])
         raise SettingError(
             "time",

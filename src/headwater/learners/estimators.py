@@ -1,6 +1,7 @@
 """Finding, fitting, asking and saving estimators in the manner of scikit-learn."""
 
 import warnings
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,27 @@ from headwater.learners.protocol import Problem
 
 with needs_extra("batch"):
     import skops.io
-    from sklearn.base import clone, is_classifier, is_regressor
+    from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import all_estimators
 
-# Beside all that skops itself trusts. Loading makes instances of these and fills in their attributes.
-_TRUSTED = ("sklearn.", "lightgbm.basic.Booster", "lightgbm.sklearn.LGBM", "numpy.dtype", "collections.OrderedDict")
+# Beside estimators and what skops itself trusts: the modules of the plain parts that fitted estimators hold.
+_PARTS = (
+    "sklearn._loss.",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.gaussian_process.kernels.",
+    "sklearn.metrics._dist_metrics.",
+    "sklearn.neighbors._ball_tree.BallTree",
+    "sklearn.neighbors._kd_tree.KDTree",
+    "sklearn.neural_network._stochastic_optimizers.",
+    "sklearn.tree._tree.Tree",
+    "lightgbm.basic.Booster",
+)
+_PLAIN = ("numpy.dtype", "collections.OrderedDict")
+_BLOCK = 64  # rows
 _KEPT_BITS = 32
 
 warnings.filterwarnings("ignore", "X does not have valid feature names")
@@ -59,6 +73,8 @@ def fitted(template: Any, rows: Floats) -> Any:
 
 def outputs(estimator: Any, x: Floats, problem: Problem, numbered: bool) -> Floats:
     """`numbered` says that it knows the classes by their numbers, and not all of them in order."""
+    # The last bits of a matrix product depend on its shape. Whole blocks and rounding keep that from showing.
+    count, x = len(x), np.pad(x, [(0, -len(x) % _BLOCK), (0, 0)], "edge")
     if not problem.classes:
         answers = np.reshape(estimator.predict(x), (len(x), 1))
     else:
@@ -68,8 +84,7 @@ def outputs(estimator: Any, x: Floats, problem: Problem, numbered: bool) -> Floa
             if hasattr(estimator, "predict_proba")
             else estimator.predict(x)[:, None] == classes
         )
-    # The last bits of a matrix product depend on how many rows it has.
-    fractions, exponents = np.frexp(answers[:, -problem.outputs :].astype(float))
+    fractions, exponents = np.frexp(answers[:count, -problem.outputs :].astype(float))
     return np.ldexp(np.round(np.ldexp(fractions, _KEPT_BITS)), exponents - _KEPT_BITS)
 
 
@@ -85,11 +100,18 @@ def loaded(content: bytes) -> Any:
 
 def _types_in(content: bytes) -> list[str]:
     types = skops.io.get_untrusted_types(data=content)
-    if foreign := [name for name in types if not name.startswith(_TRUSTED) or not _is_a_class(name)]:
+    if foreign := [name for name in types if not _is_trusted(name)]:
         raise HeadwaterError(f"only scikit-learn's and LightGBM's own classes can be stored, and not {quoted(foreign)}")
     return types
 
 
-def _is_a_class(name: str) -> bool:
-    last = name.rpartition(".")[2].lstrip("_")
-    return last[:1].isupper() or last == "dtype"
+def _is_trusted(name: str) -> bool:
+    """It must be a class that is defined under that very name, and not something that the module has imported."""
+    if not name.startswith(("sklearn.", "lightgbm.")) or "test" in name:
+        return name in _PLAIN
+    try:
+        code = resolve_name(":".join(name.rsplit(".", 1)))
+    except (ImportError, AttributeError, ValueError):
+        return False
+    defined_there = isinstance(code, type) and f"{code.__module__}.{code.__qualname__}" == name
+    return defined_there and (issubclass(code, BaseEstimator) or name.startswith(_PARTS))

@@ -26,7 +26,7 @@ class Guarded:
         self.learner, self.problem = make_learner(choice, problem, context), problem
         if not width and not self.learner.is_baseline:
             raise SettingError("features", "there is no column of numbers to predict from")
-        self.frozen = frozen or not self.learner.learns
+        self.frozen = self.learner.frozen = frozen or not self.learner.learns
         self.top = Top(top, problem) if top and top < width and self.learner.learns else None
         codes = [context.texts.code(label) if isinstance(label, str) else label for label in problem.labels]
         self.declared = np.array(codes, float)
@@ -51,7 +51,7 @@ class Guarded:
         count = len(tasks.slot)
         bounds, answers = np.empty((count, 2)), np.full((count, self.problem.outputs), np.nan)
         screens = screening.Memory(*(state[f"screen {name}"] for name in screening.Memory._fields))
-        screening.screen(screens, tasks, self.declared, bounds)
+        screening.screen(screens, tasks, self.declared, not self.frozen, bounds)
         lessons = tasks._replace(y=np.full(count, np.nan)) if self.frozen else tasks
         if self.top:
             self.top.run(_own("top", self.top.layout, state), lessons)

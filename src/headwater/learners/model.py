@@ -11,7 +11,7 @@ from headwater.core.batch import Floats, Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, SettingError
 from headwater.core.settings import Settings
-from headwater.core.state import Layout, State
+from headwater.core.state import Layout, Single, State
 from headwater.core.times import MINUTE
 from headwater.learners.guarded import Guarded
 from headwater.learners.protocol import Problem
@@ -62,12 +62,18 @@ class Model:
         self.about, self.stored, self.context, self._name = about, stored, context, settings.save
         self.guarded = Guarded(about.model, about.problem, about.top, settings.frozen, context)
         self.for_fleet = about.per == "fleet"
-        self.layout: Layout = {**self.guarded.layout, **(stored.layout if stored else {})}
+        owned = {**self.guarded.owned, **(stored.layout if stored else {})}
+        if self.for_fleet and not self.guarded.learner.is_baseline:
+            owned = {name: Single(entry) for name, entry in owned.items()}
+        self.layout: Layout = {**self.guarded.layout, **owned}
         self.depends_on = self.guarded.learner.depends_on, stored and stored.about.saved, stored and stored.version
         self._store = ModelStore(context.path(context.models))
         if stored:
             with _blaming("load"):
                 stored.bind(self.guarded.owned)
+        if settings.save or context.state:
+            with _blaming("model"):
+                self.guarded.learner.check_saving()
         if settings.save:
             if not self.guarded.learner.storable:
                 raise SettingError("save", f"a model of type {about.model['type']} cannot go into the store")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from headwater.core.batch import Floats, Ints
+from headwater.core.batch import Batch, Floats, Ints
 from headwater.core.context import Context
 from headwater.core.settings import Settings
 from headwater.core.state import Layout, State
@@ -45,6 +45,8 @@ class Learner(ABC):
     """Whether it can go into the model store. Loading from there must run no code."""
     depends_on: object = None
     """What shapes its answers, besides its settings."""
+    frozen: bool = False
+    """Whether it will get no more lessons."""
     trouble: str | None = None
     """Why it last failed."""
 
@@ -58,10 +60,17 @@ class Learner(ABC):
         Several threads may be in here at once, each with other owners.
         """
 
-    @classmethod
-    def for_store(cls, choice: dict[str, Any]) -> dict[str, Any]:
+    def check_saving(self) -> None:
+        """Raise now if its state could not be saved."""
+        return
+
+    def for_store(self, choice: dict[str, Any]) -> dict[str, Any]:
         """Its type and settings, as JSON that names no code."""
         return choice
+
+    @classmethod
+    def names_code(cls, choice: dict[str, Any]) -> bool:
+        return False
 
     def complain(self, trouble: str) -> None:
         """Say why there is no answer."""
@@ -74,3 +83,10 @@ def runs(owners: Ints) -> Iterator[tuple[int, int, int]]:
     """Each owner, with the start and the end of its tasks."""
     starts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)] if len(owners) else []
     return ((int(owners[start]), start, end) for start, end in pairwise(starts))
+
+
+def training_table(slot: Ints, time: Ints, known: Ints, x: Floats, label: Floats) -> Batch:
+    """The tasks that have a label: their features, and that last."""
+    taught = np.flatnonzero(~np.isnan(label))
+    values = np.ascontiguousarray(np.vstack([x[taught].T, label[taught]]))
+    return Batch(slot[taught], time[taught], known[taught], time[taught], values)

@@ -1,5 +1,6 @@
 """Models that are fitted to a table, again and again."""
 
+from base64 import b64decode, b64encode
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,8 @@ from headwater.models.tasks import Tasks
 
 _FEWEST = 32  # lessons for a first fit
 _YOUNG = 200  # lessons: a failure before that, as for want of a second class, is to be expected
+_INLINE = "skops:"  # before a stored model's estimator as it was before any fit
+_LARGEST = 1e38  # trees hold features in single precision
 _fitting = ThreadPoolExecutor(2, "headwater-fit")
 
 
@@ -98,23 +101,32 @@ class ScikitLearn(Learner):
         self.refit, self.after = length_of(settings.refit), length_of(settings.after)
         template = self._estimator(settings, context)
         self.template = None if template is None else estimators.checked(template, problem)
-        self.depends_on = repr(self.template and self.template.get_params())
+        self.depends_on = None if self.template is None else repr(self.template.get_params())
 
     def _estimator(self, settings: Any, context: Context) -> Any:
         made = settings.estimator
         if isinstance(made, str) and ":" not in made:
             return estimators.by_name(made, settings.options, self.problem)
+        if isinstance(made, str) and made.startswith(_INLINE):
+            return estimators.loaded(b64decode(made.removeprefix(_INLINE)))
         made = context.code(made) if isinstance(made, str) else made
         try:
             return made(**settings.options) if callable(made) else made
         except Exception as error:
             raise SettingError("estimator", f"it cannot be made: {type(error).__name__}: {error}") from error
 
+    def check_saving(self) -> None:
+        estimators.dumped(self.template)
+
+    def for_store(self, choice: dict[str, Any]) -> dict[str, Any]:
+        if not self.names_code(choice) and isinstance(choice.get("estimator", ""), str):
+            return choice
+        return choice | {"estimator": _INLINE + b64encode(estimators.dumped(self.template)).decode(), "options": {}}
+
     @classmethod
-    def for_store(cls, choice: dict[str, Any]) -> dict[str, Any]:
-        """A stored model names no code. Without a name, it is fitted again like the estimator that it holds."""
-        named = isinstance(choice.get("estimator", ""), str) and ":" not in choice.get("estimator", "")
-        return choice if named else choice | {"estimator": None, "options": {}}
+    def names_code(cls, choice: dict[str, Any]) -> bool:
+        estimator = choice.get("estimator")
+        return isinstance(estimator, str) and ":" in estimator and not estimator.startswith(_INLINE)
 
     def run(self, state: State, tasks: Tasks, answers: Floats) -> None:
         for owner, start, end in runs(tasks.owner):
@@ -126,7 +138,7 @@ class ScikitLearn(Learner):
         start, teaches, known = 0, ~np.isnan(tasks.y), np.maximum.accumulate(tasks.known)
         lessons = fit.lessons + teaches.cumsum()
         while start < len(known):
-            if fit.pending is not None and known[start] >= fit.effective_at:
+            if fit.pending is not None and (self.frozen or known[start] >= fit.effective_at):
                 self._take_effect(fit)
             if fit.pending is not None:
                 end, begins = int(known.searchsorted(fit.effective_at)), False
@@ -153,8 +165,7 @@ class ScikitLearn(Learner):
 
     def _begin(self, fit: Fit) -> Future[Any]:
         assert fit.pending is not None
-        template = fit.estimator if self.template is None else self.template
-        return _fitting.submit(estimators.fitted, template, fit.pending)
+        return _fitting.submit(estimators.fitted, self.template, fit.pending)
 
     def _take_effect(self, fit: Fit) -> None:
         try:
@@ -165,14 +176,16 @@ class ScikitLearn(Learner):
         fit.pending, fit.future, fit.effective_at = None, None, NEVER
 
     def _answers(self, estimator: Any, x: Floats) -> Floats:
-        try:
-            return estimators.outputs(estimator, x, self.problem, numbered=self.learns)
-        except Exception as error:
-            answers, whole = np.full((len(x), self.problem.outputs), np.nan), ~np.isnan(x).any(axis=1)
-            if whole.any() and not whole.all():  # it may only be unable to take missing values
-                answers[whole] = self._answers(estimator, x[whole])
-            self.complain(f"the model failed: {type(error).__name__}: {error}")
-            return answers
+        """Rows with missing values are asked apart, so that an estimator that cannot take them fails only for those."""
+        answers, holes = np.full((len(x), self.problem.outputs), np.nan), np.isnan(x).any(axis=1)
+        usable = ~(np.abs(x) > _LARGEST).any(axis=1)
+        for rows in (usable & ~holes, usable & holes):
+            try:
+                if rows.any():
+                    answers[rows] = estimators.outputs(estimator, x[rows], self.problem, numbered=self.learns)
+            except Exception as error:
+                self.complain(f"the model failed: {type(error).__name__}: {error}")
+        return answers
 
 
 class LightGbm(ScikitLearn):

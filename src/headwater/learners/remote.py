@@ -58,6 +58,8 @@ class Remote(Learner):
 
     def run(self, state: State, tasks: Tasks, answers: Floats) -> None:
         questions = np.flatnonzero(tasks.asks)
+        # Slots differ between a run and its replay, which must make the very same requests.
+        questions = questions[np.argsort(self.context.keys.ranks()[tasks.slot[questions]], kind="stable")]
         for start in range(0, len(questions), _MOST_ROWS):
             self._answer(tasks, questions[start : start + _MOST_ROWS], answers)
 

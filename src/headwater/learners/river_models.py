@@ -39,12 +39,24 @@ class River(Learner):
     short, storable = "estimator", False
 
     def __init__(self, settings: Settings, problem: Problem, context: Context) -> None:
-        if context.state and not settings.pickle:
-            raise SettingError("pickle", _NEEDS_PICKLE)
+        self.pickles = settings.pickle
         self.template, self.problem = _template(settings, context), problem
         self.depends_on = repr(self.template)
-        packing = (pickle.dumps, context.unpickled) if settings.pickle else (_refuse, _refuse)
-        self.layout = {"model": Packed("pickle", *packing)}
+        self.context, self.layout = context, {"model": Packed("pickle", self._pack, self._unpack)}
+        if hasattr(_last_step(self.template), "predict_proba_one") != bool(problem.classes):
+            raise SettingError("estimator", f"the target needs a {'classifier' if problem.classes else 'regressor'}")
+
+    def _pack(self, model: Any) -> bytes:
+        self.check_saving()
+        return pickle.dumps(model)
+
+    def _unpack(self, content: bytes) -> Any:
+        self.check_saving()
+        return self.context.unpickled(content)
+
+    def check_saving(self) -> None:
+        if not (self.pickles or self.context.rehearsing):
+            raise HeadwaterError(_NEEDS_PICKLE)
 
     def run(self, state: State, tasks: Tasks, answers: Floats) -> None:
         models, names, classes = state["model"], self.problem.features, self.problem.classes
@@ -76,7 +88,7 @@ def _template(settings: River.Settings, context: Context) -> Any:
     try:
         if rivers_own:
             package, _, name = made.removeprefix("river.").rpartition(".")
-            made = getattr(import_module(f"river.{package}"), name)
+            made = getattr(import_module(f"river.{package}".rstrip(".")), name)
             if not hasattr(made, "learn_one"):
                 raise TypeError("it is no model")
         elif isinstance(made, str):
@@ -84,9 +96,11 @@ def _template(settings: River.Settings, context: Context) -> Any:
         made = made(**settings.options) if isinstance(made, type) or not hasattr(made, "learn_one") else made
         made.learn_one, made.predict_one  # noqa: B018
     except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise SettingError("estimator", f"it must be like tree.HoeffdingTreeRegressor: {error}") from error
+        raise SettingError(
+            "estimator", f"it must be like tree.HoeffdingTreeRegressor. {settings.estimator}: {error}"
+        ) from error
     return StandardScaler() | made if rivers_own else made
 
 
-def _refuse(_: Any) -> Any:
-    raise HeadwaterError(_NEEDS_PICKLE)
+def _last_step(model: Any) -> Any:
+    return [*model.steps.values()][-1] if hasattr(model, "steps") else model

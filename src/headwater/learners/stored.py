@@ -68,11 +68,12 @@ class Stored:
 
     def __init__(self, store: ModelStore, reference: str, context: Context) -> None:
         self.store, self.context = store, context
-        self.name, self.version = store.find(reference)
+        self.name, self.version = store.find(context.loaded.get(reference, reference))
+        context.loaded[reference] = f"{self.name}@{self.version}"
         self.about = About.read(store, self.name, self.version)
-        if not getattr(code := MODELS.find(str(self.about.model.get("type"))), "storable", False):
-            raise HeadwaterError(f'"{self.name}" is of a type that cannot be loaded: {self.about.model.get("type")}')
-        self.about.model = code.for_store(self.about.model)
+        code = MODELS.find(str(self.about.model.get("type")))
+        if code is None or not code.storable or code.names_code(self.about.model):
+            raise HeadwaterError(f'"{self.name}" cannot be loaded, since it would run code or is of an unknown type')
         for text in self.about.texts:
             context.texts.code(text)
         self._places = {key: place for place, key in enumerate(self.about.keys)}

@@ -40,7 +40,9 @@ def saved_flow(about: Mapping[str, Any]) -> Flow:
 
 
 def saved_plan(flow: Flow, about: Mapping[str, Any], folder: StateFolder) -> Plan:
-    return Plan(flow, {name: TableLayout(**about["layouts"][name]) for name in flow.sources}, flow.context(folder.path))
+    context = flow.context(folder.path)
+    context.loaded |= about.get("loaded", {})
+    return Plan(flow, {name: TableLayout(**about["layouts"][name]) for name in flow.sources}, context)
 
 
 def recall_from(feeds: Mapping[str, Feed], pause: Callable[[str], Any]) -> Recall:
@@ -140,6 +142,7 @@ class Startup:
             intake.clock.now,
             new_flow=True,
             fingerprints=prints,
+            loaded=plan.context.loaded,
             pasts=past.versions,
             feeds=positions(flow, intake.feeds),
         )

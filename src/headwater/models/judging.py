@@ -99,11 +99,10 @@ def judge(
             if not asked and not waiting.take(memory.answers[slot], tickets.number[task], kept):
                 kept[_OWN] = kept[_FINAL] = np.nan
             verdicts[SAID, task] = _label_of(classes, kept[_FINAL])
-            if np.isnan(tasks.y[task]):
-                record.strangers += len(classes) > 0
-            elif len(classes):
-                _score_class(record, tallies, kept[_FINAL], int(tasks.y[task]))
-            else:
+            if len(classes):
+                record.strangers += np.isnan(tasks.y[task])
+                _score_class(record, tallies, kept[_FINAL], tasks.y[task])
+            elif not np.isnan(tasks.y[task]):
                 _score_number(record, kept, tickets.label[task])
         if asked and record.scored:
             verdicts[FIRST_FIGURE, task], verdicts[SECOND_FIGURE, task] = figures(record, tallies, rules.two_classes)
@@ -160,7 +159,8 @@ def _score_number(record: Record, kept: Floats, label: float) -> None:
 
 
 @inline
-def _score_class(record: Record, tallies: Floats, said: float, actual: int) -> None:
+def _score_class(record: Record, tallies: Floats, said: float, actual: float) -> None:
+    """A label of no known class is NaN, and counts as missed."""
     record.labels += 1
     rate = 1 / min(record.labels, FIGURE_MEMORY)
     for number in range(tallies.shape[1]):

@@ -26,11 +26,12 @@ class Memory(NamedTuple):
 
 
 @kernel
-def screen(memory: Memory, tasks: Tasks, declared: Floats, bounds: Floats) -> None:
+def screen(memory: Memory, tasks: Tasks, declared: Floats, learning: bool, bounds: Floats) -> None:
     """Turn wild values into missing ones, and labels into their classes' numbers.
 
     `bounds` gets the range of believable answers or, for classes, their numbers so far. The first values of each
-    column only set its fence up, and so count as missing.
+    column only set its fence up, and so count as missing. A model that is not `learning` can take no harm, and
+    gets its features as they are.
     """
     for task in range(len(tasks.owner)):
         owner, y, x = tasks.owner[task], tasks.y[task], tasks.x[task]
@@ -44,8 +45,12 @@ def screen(memory: Memory, tasks: Tasks, declared: Floats, bounds: Floats) -> No
             reach = fence.reach(label.fence) if fence.is_ready(label.fence) else np.inf
             bounds[task, LOW], bounds[task, HIGH] = label.fence.center - reach, label.fence.center + reach
             tasks.y[task] = _admitted(label, y)
-        for i in range(len(features)):
+        blind = learning and len(features) > 0 and not len(classes)
+        for i in range(len(features) if learning else 0):
             x[i] = _believed(features[i], x[i]) if np.isnan(y) else _admitted(features[i], x[i])
+            blind &= np.isnan(x[i])
+        if blind:
+            bounds[task, LOW] = np.inf
 
 
 @inline

@@ -104,11 +104,12 @@ def write_report(path: Path, results: Results, evaluation: Evaluation) -> None:
     by_step = {
         step: rows.select("time", *FIGURES).to_dict(as_series=False) for (step,), rows in curves.group_by("step")
     }
+    best = scores.sort(pl.col("fallback") > 0.5, "mae", maintain_order=True).row(0, named=True)
     data = {
         "figures": FIGURES,
+        "best": best["step"],
         "entries": [row | {"curve": by_step[row["step"]]} for row in scores.to_dicts()],
         "importance": evaluation.importance.to_dict(as_series=False),
         "start": evaluation.start.timestamp() * 1000,
     }
-    best = scores.sort("mae", maintain_order=True).row(0, named=True)
     write_page(path, "evaluation", results, data, evaluation=evaluation, best=best, figures=FIGURES)

@@ -8,15 +8,18 @@ from pydantic import Field
 from headwater.core.batch import Floats, Records
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
-from headwater.core.kernel import kernel
+from headwater.core.kernel import hot, kernel
 from headwater.core.operator import StepSettings
 from headwater.core.rejects import GLITCH, RESET, USED
-from headwater.core.schema import Column, Schema
+from headwater.core.schema import Column, Kind, Schema
 from headwater.core.settings import PositiveLength, Several
 from headwater.core.state import Fixed, State
-from headwater.core.times import length_of
+from headwater.core.times import HOUR, length_of
 from headwater.operators.clean.cells import PENDING, Cells, Cleaner, first_open, settle
 from headwater.operators.features.counters import COUNTER, DOUBTED, FIRST, RECOVERED, RESTARTED, read_counter
+
+_KINDS: dict[str, Kind] = {"total": "counter", "increase": "amount", "rate": "gauge"}
+_TOTAL, _INCREASE, _RATE = range(3)
 
 
 class Counter(Cleaner):
@@ -34,8 +37,8 @@ class Counter(Cleaner):
     class Settings(StepSettings):
         columns: Several[str] | None = None
         """By default, those of the kind `counter`."""
-        gives: Literal["total", "increase"] = "total"
-        """`increase` is what was used since the reading before, as an `amount`."""
+        gives: Literal["total", "increase", "rate"] = "total"
+        """`increase` is what was used since the reading before, as an `amount`. `rate` is that for each hour."""
         wraps_at: float | None = Field(None, gt=0)
         """Where it starts again from zero. By default any power of 10 or of 256 that it was about to reach."""
         wait: PositiveLength = "14d"
@@ -48,19 +51,19 @@ class Counter(Cleaner):
         counters = settings.columns or [name for name in schema.numeric if schema.columns[name].kind == "counter"]
         if not counters:
             raise SettingError("columns", "no column has the kind counter. Name one in `columns`")
-        places, self.increase = schema.numbers(counters, "columns"), settings.gives == "increase"
+        places, self.gives = schema.numbers(counters, "columns"), list(_KINDS).index(settings.gives)
         self.wraps_at = settings.wraps_at or 0.0
         layout = {"counters": Fixed(COUNTER, (len(places),)), "carried": Fixed(np.float64, (len(places),))}
         self.set_up(schema, places, length_of(settings.wait), context, layout)
-        out, kind = self.outputs["out"], Column("amount" if self.increase else "counter")
+        out, kind = self.outputs["out"], Column(_KINDS[settings.gives])
         self.outputs["out"] = replace(out, columns={**out.columns, **dict.fromkeys(places, kind)})
 
     def judge(self, state: State, cells: Cells) -> None:
-        _repair(cells, state["counters"], state["carried"], self.wraps_at, self.increase)
+        _repair(cells, state["counters"], state["carried"], self.wraps_at, self.gives)
 
 
 @kernel
-def _repair(cells: Cells, counters: Records, carried: Floats, wraps_at: float, increase: bool) -> None:
+def _repair(cells: Cells, counters: Records, carried: Floats, wraps_at: float, gives: int) -> None:
     """`carried` is what the resets so far have taken off each counter."""
     for column in range(len(cells.before)):
         for row in range(len(cells.fresh)):
@@ -68,7 +71,7 @@ def _repair(cells: Cells, counters: Records, carried: Floats, wraps_at: float, i
             if not cells.fresh[row] or np.isnan(value):
                 continue
             counter = counters[slot, column]
-            level, doubted = counter.level, counter.dipped
+            level, since, doubted = counter.level, counter.time, counter.dipped
             meaning, before, _ = read_counter(counter, cells.rows.time[row], value, wraps_at)
             if meaning == DOUBTED:
                 cells.after[column, row], cells.verdict[column, row] = np.nan, PENDING
@@ -82,8 +85,17 @@ def _repair(cells: Cells, counters: Records, carried: Floats, wraps_at: float, i
                 if meaning == RECOVERED or time < counter.dip_time or not level <= reading <= value:
                     settle(cells, column, earlier, row, np.nan, GLITCH)
                     continue
-                result = reading - level if increase else reading + carried[slot, column]
+                result = _given(gives, reading + carried[slot, column], reading - level, time - since)
                 verdict = RESET if meaning == RESTARTED and time == counter.dip_time else USED
-                level = reading if settle(cells, column, earlier, row, result, verdict) else level
+                level, since = (
+                    (reading, time) if settle(cells, column, earlier, row, result, verdict) else (level, since)
+                )
             rise = np.nan if meaning == FIRST else value - level
-            cells.after[column, row] = rise if increase else value + carried[slot, column]
+            cells.after[column, row] = _given(gives, value + carried[slot, column], rise, cells.rows.time[row] - since)
+
+
+@hot
+def _given(gives: int, total: float, rise: float, passed: int) -> float:
+    if gives == _RATE:
+        return rise * HOUR / passed if passed > 0 else np.nan
+    return rise if gives == _INCREASE else total

@@ -126,5 +126,5 @@ class Cluster(Operator):
     def _detail(self, cluster: int, column: int, higher: int) -> str:
         """It holds no value, since a run can keep only so many different texts."""
         return (
-            f"{self.names[column]} is {'higher' if higher else 'lower'} than usual for the nearest cluster, {cluster}"
+            f"{self.names[column]} is {'higher' if higher else 'lower'} than usual for the nearest cluster, {cluster}."
         )

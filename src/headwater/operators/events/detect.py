@@ -93,7 +93,8 @@ class Detect(Operator):
         found = _merge(state["episode"], rows, findings, self.frozen, scores.values[-2:])
         if not len(found):
             return {"scores": scores}
-        words = (("detect", *in_words(self.names, cause)) for cause in found[:, events.CAUSE :].tolist())
+        said = (in_words(self.names, cause) for cause in found[:, events.CAUSE :].tolist())
+        words = (("detect", kind, f"{sentence}.") for kind, sentence in said)
         return {"scores": scores, "out": events.as_batch(found, self.context, words)}
 
 

@@ -12,6 +12,7 @@ from headwater.core.state import Fixed, Layout, Ragged, State
 from headwater.core.times import NEVER
 from headwater.core.zones import local_times
 from headwater.learners.model import Model
+from headwater.learners.protocol import training_table
 from headwater.models import judging, questions
 from headwater.models.agenda import MEDIAN, Agenda
 from headwater.models.default.forecaster import Forecaster
@@ -30,7 +31,8 @@ class Chosen:
         """`known` is by lesson, and `fallback` gets a value for each question. Returns the training table."""
         agenda = agenda._replace(history=np.empty(len(agenda.questions), HISTORY))
         self.default.run(state, agenda._replace(future=agenda.future[:0], measured=agenda.measured[:0]))
-        samples = self.table.samples(agenda, self.model.about.features, relative=self.model.for_fleet)
+        relative = self.model.for_fleet and not self.model.guarded.learner.is_baseline
+        samples = self.table.samples(agenda, self.model.about.features, relative)
         lessons, issues, total = agenda.lessons, agenda.issues, len(known) + len(samples)
         laid = questions.Laid(np.empty(total + 1, np.int64), np.empty((total + 1, samples.shape[1])))
         count = questions.lay_out(state["samples"], agenda, samples, laid)
@@ -47,7 +49,7 @@ class Chosen:
         x, size, asks = laid.samples[rows, :-1], laid.samples[rows, -1], place >= len(known)
         time = of_tasks(lessons.cells["time"], agenda.questions["time"])
         label = of_tasks(lessons.value, np.full(len(samples), np.nan))
-        training = _training(slot, time, moment, x, label / size) if self.exports else None
+        training = training_table(slot, time, moment, x, label / size) if self.exports else None
         stale = of_tasks(np.full(len(known), -NEVER), issues["stale"].repeat(issues["count"]))
         baseline = of_tasks(np.full(len(known), np.nan), agenda.answers[MEDIAN])
         zones, zone_of = self.context.zones
@@ -59,9 +61,3 @@ class Chosen:
         fallback[place[asks] - len(known)] = verdicts[judging.FALLBACK, asks]
         questions.replace_answers(state["fit"], agenda, medians, np.empty(1, questions.ANSWER))
         return training
-
-
-def _training(slot: Ints, time: Ints, known: Ints, x: Floats, label: Floats) -> Batch:
-    taught = np.flatnonzero(~np.isnan(label))
-    values = np.ascontiguousarray(np.vstack([x[taught].T, label[taught]]))
-    return Batch(slot[taught], time[taught], known[taught], time[taught], values)

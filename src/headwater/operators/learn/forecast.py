@@ -70,8 +70,10 @@ class Forecast(UsesSides):
                 "with", f"it can use {MOST_SIDE_COLUMNS} columns, not {sum(counts)}. Pick some in `columns`"
             )
         self.locations, self.levels = context.locations, settings.levels
-        self.chosen = self._choose(settings, target, context)
-        self.default = Forecaster(counts[0] + len(sun.FEATURES) * bool(self.locations), counts[1])
+        self.model = self._choose(settings, target, context) or Forecaster(
+            counts[0] + len(sun.FEATURES) * bool(self.locations), counts[1]
+        )
+        self.chosen = self.model if isinstance(self.model, Chosen) else None
         columns = FORECASTS | ({"fallback": Column("state", "boolean")} if self.chosen else {})
         columns |= settings.quantile_columns
         self.width = len(columns)
@@ -97,7 +99,7 @@ class Forecast(UsesSides):
             "cadence": Fixed(CADENCE),
             "counter": Fixed(COUNTER, (int(schema.columns[target].kind == "counter"),)),
             **lookups,
-            **(self.chosen or self.default).layout,
+            **self.model.layout,
         }
         if self.locations:
             self.layout |= {"night": Fixed(night.DEVICE)}
@@ -162,10 +164,10 @@ class Forecast(UsesSides):
         if self.locations:
             ahead = self._sun(out.slot, out.time, agenda.issues["step"].repeat(agenda.issues["count"]))
             agenda = agenda._replace(future=np.vstack([agenda.future, ahead[: len(sun.FEATURES)]]))
-        if self.chosen:
-            training = self.chosen.run(state, agenda, known, fallback=out.values[len(FORECASTS)])
+        if isinstance(self.model, Chosen):
+            training = self.model.run(state, agenda, known, fallback=out.values[len(FORECASTS)])
         else:
-            self.default.run(state, agenda)
+            self.model.run(state, agenda)
         if self.locations:
             past = self._sun(lessons.slot, lessons.cells["time"].copy(), lessons.step)
             night.darken(state["night"], agenda, past[sun.HIGHEST] < sun.SUNSET, ahead[sun.HIGHEST] < sun.SUNSET)

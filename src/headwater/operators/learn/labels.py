@@ -11,8 +11,9 @@ from headwater.core.queues import Arrays
 from headwater.core.times import ALWAYS, NEVER
 
 _PACE = np.dtype([("last", "i8"), ("gap", "i8"), ("gap_before", "i8")])
-DEVICE = np.dtype([("rows", "i8"), ("unlabelled", "i8"), ("row_pace", _PACE), ("label_pace", _PACE)])
-START = {"row_pace": (ALWAYS, NEVER, NEVER), "label_pace": (ALWAYS, NEVER, NEVER)}
+DEVICE = np.dtype([("rows", "i8"), ("cleared", "i8"), ("too_late", "i8"), ("row_pace", _PACE), ("label_pace", _PACE)])
+"""With `within`: the time up to which rows were told that nothing came, and the count of what came for them later."""
+START = {"cleared": ALWAYS, "row_pace": (ALWAYS, NEVER, NEVER), "label_pace": (ALWAYS, NEVER, NEVER)}
 
 SLOT, TIME, KNOWN, ROW, NUMBER, LABEL, FEATURES = range(7)
 """The columns of a task, and of a row that waits. `ROW` is a question's place in the batch, and -1 for a lesson."""
@@ -30,8 +31,8 @@ class Rules(NamedTuple):
     within: int
     """If not zero, a label says whether anything true comes in this time."""
     tolerance: int
-    delay: int
-    """Of the labels."""
+    wait: int
+    """How long after its time a label may become known."""
     most: int
 
 
@@ -56,7 +57,6 @@ def pair(memory: Memory, rows: Batch, labels: Batch, order: Ints, rules: Rules) 
             tasks = _settle(tasks, waiting, early, device, known, rules)
             if queues.size(waiting) >= rules.most:
                 queues.set_bounds(waiting, queues.head(waiting) + 1, queues.tail(waiting))
-                device.unlabelled += 1
             waiting = memory.waiting[first + ROWS] = queues.with_room(waiting, 1, width)
             tasks = _with_room(tasks)
             _ask(tasks, waiting, device, rows, place, rules)
@@ -82,6 +82,7 @@ def _take_label(early: Floats, device: Record, labels: Batch, place: int, rules:
     made_up = rules.filled >= 0 and labels.values[rules.filled, place] > 0
     if np.isnan(value) or made_up or (rules.within and value == 0):
         return early
+    device.too_late += labels.time[place] <= device.cleared
     queues.set_bounds(early, max(queues.head(early), queues.tail(early) + 1 - rules.most), queues.tail(early))
     early = queues.with_room(early, 1, _LABEL_WIDTH)
     row = queues.append(early)
@@ -107,12 +108,14 @@ def _settle(tasks: Floats, waiting: Floats, early: Floats, device: Record, known
     while queues.size(waiting):
         row = queues.head(waiting)
         wanted = int(waiting[row, TIME]) + rules.ahead
+        if rules.ahead:  # a row must not get its own value back
+            queues.set_bounds(early, queues.first_after(early, TIME, waiting[row, TIME]), queues.tail(early))
         settled, label = _any(early, wanted, known, rules) if rules.within else _nearest(early, wanted, device, rules)
         if not settled:
             break
-        if np.isnan(label):
-            device.unlabelled += 1
-        else:
+        if rules.within and label == 0:
+            device.cleared = wanted + rules.within
+        if not np.isnan(label):
             tasks = _with_room(tasks)
             task = queues.append(tasks)
             queues.copy_row(waiting, row, tasks, task)
@@ -123,10 +126,10 @@ def _settle(tasks: Floats, waiting: Floats, early: Floats, device: Record, known
 
 @hot
 def _any(early: Floats, wanted: int, known: int, rules: Rules) -> tuple[bool, float]:
-    queues.set_bounds(early, queues.first_after(early, TIME, float(wanted - 1)), queues.tail(early))
+    queues.set_bounds(early, queues.first_after(early, TIME, float(wanted)), queues.tail(early))
     if queues.size(early):
         return True, 1.0 * (early[queues.head(early), TIME] <= wanted + rules.within)
-    return known > wanted + rules.within + rules.delay, 0.0
+    return known > wanted + rules.within + rules.wait, 0.0
 
 
 @hot

@@ -16,7 +16,7 @@ from headwater.core.state import TIMER, Fixed, Ragged, State
 from headwater.core.times import NEVER, length_of
 from headwater.core.zones import local_times
 from headwater.learners.model import FLEET_PATIENCE, Model, ModelSettings, stored_model
-from headwater.learners.protocol import Problem
+from headwater.learners.protocol import Problem, training_table
 from headwater.models import judging
 from headwater.models.judging import NO_TICKET
 from headwater.models.tasks import Tasks
@@ -29,8 +29,9 @@ class Learn(Operator):
     """Predicts a number or a class for each row, and learns once the row's label is known. See [models](models.md).
 
     It adds `prediction`; `fallback`, which says that a baseline stood in; and the device's errors over about its last
-    1,000 labels: `mae` and `rmse`, or `accuracy` and `f1` with the `probability` of the prediction (with two classes,
-    of the second). The stream `NAME.scored` has `prediction`, `actual` and `error` for each label.
+    1,000 labels: `mae` and `rmse`, or `accuracy` and `f1`. For true and false, or two listed `classes`, `probability`
+    is that of the second. Else `confidence` is that of the prediction. The stream `NAME.scored` has `prediction`,
+    `actual` and `error` for each label.
 
     ```yaml
     dated: {type: calendar, input: meters, features: [time_of_day, weekend], lead: 3h}
@@ -46,7 +47,9 @@ class Learn(Operator):
         ahead: Length = "0s"
         """A row's label is the target's value this long after the row's time."""
         within: PositiveLength | None = None
-        """The label is whether the target is true at any time within this long. Without a target, any row counts."""
+        """The label is whether the target is true within this long after the row. With none, any row counts."""
+        wait: Length | None = None
+        """With `within`: how late such a row may be reported. By default as long again, if it is from another stream."""
         tolerance: Length = "0s"
         """A label counts if it lies nearer to its time than half a step, or than this."""
         features: Several[str] | None = None
@@ -65,7 +68,7 @@ class Learn(Operator):
         schema, source = inputs[settings.input], inputs[settings.labels or settings.input]
         schema.require_readings()
         if source.revised or source.keyed != schema.keyed:
-            raise SettingError("labels", "they must be readings, and have keys if the input has")
+            raise SettingError("labels", "the stream of labels must hold readings, and have keys just if the input has")
         stored, self.apart = stored_model(settings, "learn", context), len(settings.reads()) > 1
         self.labelled = bool(settings.target or (settings.within and self.apart))
         if not self.labelled and not stored and (settings.model or {}).get("type") != "http":
@@ -73,6 +76,10 @@ class Learn(Operator):
         target = source.index(settings.target, "target") if settings.target else -1
         if stored:
             about = stored.about
+            if settings.target and not about.classes and source.columns[settings.target].type in ("text", "boolean"):
+                raise SettingError(
+                    "target", f'"{settings.target}" holds classes, and the stored model predicts numbers'
+                )
         else:
             problem = _problem(settings, schema, source, self.apart)
             about = Model.describe(settings, "learn", settings.target, settings.model or {"type": "forest"}, problem)
@@ -84,7 +91,7 @@ class Learn(Operator):
             ahead=length_of(settings.ahead),
             within=length_of(settings.within or "0s"),
             tolerance=length_of(settings.tolerance),
-            delay=source.delay,
+            wait=source.delay + length_of(settings.wait or (self.apart and settings.within) or "0s"),
             most=settings.most_waiting,
         )
         self.at_once = not self.labelled or not (self.apart or self.rules.ahead or self.rules.within)
@@ -101,7 +108,11 @@ class Learn(Operator):
         about = self.model.about
         label = Column("state", _type_of(about.labels, about.texts, settings, source)) if about.classes else Column()
         verdicts = {"prediction": (judging.PREDICTION, label)}
-        verdicts |= {"probability": (judging.PROBABILITY, Column())} if about.classes else {}
+        verdicts |= (
+            {"probability" if about.classes == 2 else "confidence": (judging.PROBABILITY, Column())}
+            if about.classes
+            else {}
+        )
         verdicts |= {"fallback": (judging.FALLBACK, Column("state", "boolean"))}
         for place, name in enumerate(self.model.guarded.figure_names if self.labelled else (), judging.FIRST_FIGURE):
             verdicts[name] = place, Column()
@@ -122,9 +133,7 @@ class Learn(Operator):
         )
         taught = np.flatnonzero(~np.isnan(label))
         lessons = slot[taught], time[taught], known[taught], time[taught]
-        made = {}
-        if "training" in self.outputs:
-            made["training"] = Batch(*lessons, np.ascontiguousarray(np.vstack([x[taught].T, label[taught]])))
+        made = {"training": training_table(slot, time, known, x, label)} if "training" in self.outputs else {}
         local = local_times(self.zones[0], self.zones[1].values, slot, time + self.rules.ahead)
         tasks = Tasks(self.model.owners(slot), slot, local, known, asks, label.copy(), x)
         tickets = judging.Tickets(
@@ -166,6 +175,10 @@ class Learn(Operator):
         if not self.at_once and 2 * (labels := state["judge record"]["labels"].sum()) < state["device"]["rows"].sum():
             cure = "Check that the labels have the rows' keys and times, or give a `tolerance`"
             remarks.append(f"Only {labels:,.0f} of {state['device']['rows'].sum():,} rows found their label. {cure}.")
+        if not self.at_once and (late := state["device"]["too_late"].sum()):
+            remarks.append(f"{late:,} labels came after their rows had been learned as false. Give a longer `wait`.")
+        if self.rules.within and self.labelled and not state["judge tallies"][:, judging.ACTUAL, 1].any():
+            remarks.append("No row was followed by a true label. Check that the labels have the rows' keys and times.")
         return remarks
 
     def conclude(self, state: State) -> list[str]:

@@ -30,9 +30,12 @@ _PERIODS = {"day": "1d", "week": "1w", "month": "1mo", "year": "1y"}
 _YEAR = 366 * DAY
 _MISSED = 3  # readings: a meter that is read rarely is silent only after so many
 
-_METER = np.dtype([("heard", "i8"), ("issued", "i8"), ("time", "i8"), ("first", "f8"), ("largest", "f8")])
+_METER = np.dtype(
+    [("heard", "i8"), ("issued", "i8"), ("time", "i8"), ("first", "f8"), ("largest", "f8"), ("refused", "f8")]
+)
 """When its last reading became known, and its last forecast's moment. Of amounts: the last one's time; the first, which
-waits for the second to show how long it took; and the largest while the fence is not ready."""
+waits for the second to show how long it took; and the largest while the fence is not ready; and the last
+that was refused."""
 
 _LENIENCE = 4.0  # times the fence's reach: a real burst that is left out would be missing from the total
 _YOUNG_LEAP, _LEAP_FROM_ZERO = 300.0, 30_000.0
@@ -44,7 +47,8 @@ class PeriodEnd(UsesSides):
     The columns are those of a `forecast` step: `time` is the end of the local period, and `forecast` its total. The
     target is a counter, or else is taken as amounts. A counter's rise over a gap counts in full, and missing amounts
     are estimated. A device that starts in mid-period has a total from its start. From files, sinks also get `actual`,
-    unless over a fifth of the period had to be estimated. Of the streams in `with`, only the temperature is used.
+    unless over a fifth of the period, or a wild amount, had to be
+    estimated. Of the streams in `with`, only the temperature is used.
 
     ```yaml
     week: {type: period_end, input: meters, with: [weather], target: load, until: week}
@@ -252,6 +256,10 @@ def _read_amount(
     slot, column = books.slot, terms.rules.target
     meter, step = memory.meter[slot], memory.cadence[slot].step
     if not _is_plausible(meter, memory.fence[slot], reading.value):
+        meter.refused, memory.account[slot].guessed = (
+            reading.value,
+            np.inf,
+        )  # it may have been real, so no total is sure
         return actuals, flag(flags, slot, reading.time, reading.known, OUTLIER, column, reading.value)
     previous, meter.time = meter.time, max(meter.time, reading.time)
     if previous == ALWAYS:
@@ -283,7 +291,8 @@ def _count(actuals: Floats, books: Books, start: int, end: int, used: float, rea
 @hot
 def _is_plausible(meter: Record, bounds: Record, amount: float) -> bool:
     if fence.is_ready(bounds):
-        return fence.admit(bounds, amount) or abs(amount - bounds.center) <= _LENIENCE * fence.reach(bounds)
+        recurs = abs(amount) <= min(_LENIENCE * abs(meter.refused), _LEAP_FROM_ZERO * fence.reach(bounds))
+        return fence.admit(bounds, amount) or recurs or abs(amount - bounds.center) <= _LENIENCE * fence.reach(bounds)
     if not fence.seed(bounds, amount) or (bounds.count > 1 and _leaps(amount, meter.largest)):
         return False
     meter.largest = max(meter.largest, abs(amount))

@@ -1,10 +1,7 @@
 
 const OWN = "its own";
-const PALETTE = ["#0b7bdb", "#d9822b", "#2a9d62", "#c2478f", "#7d62d9", "#1aa3a8", "#b0982a", "#8a94a0"];
-const unique = (values) => [...new Set(values)];
 const models = unique(data.entries.map((entry) => entry.model));
 const sets = unique(data.entries.map((entry) => entry.features)).filter((name) => name !== OWN);
-const tint = (index) => PALETTE[index % PALETTE.length];
 
 function drawAblation(figure, yaxis) {
   const x = sets.length ? sets : [OWN];
@@ -44,10 +41,9 @@ function drawImportance() {
 
 function drawTable() {
   const body = byId("scores").tBodies[0];
-  const least = Math.min(...data.entries.map((entry) => entry.mae));
   for (const entry of data.entries) {
     const row = body.insertRow();
-    row.classList.toggle("chosen", entry.mae === least);
+    row.classList.toggle("chosen", entry.step === data.best);
     const figures = [...Object.keys(data.figures), "fallback"].map((name) => {
       if (entry[name] === null) return "–";
       return ["mape", "fallback"].includes(name) ? `${(100 * entry[name]).toFixed(1)}%` : entry[name].toPrecision(4);

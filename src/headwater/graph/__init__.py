@@ -1,0 +1,1 @@
+"""The knowledge graph of devices, clusters and events."""
