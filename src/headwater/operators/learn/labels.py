@@ -13,7 +13,11 @@ from headwater.core.times import ALWAYS, NEVER
 _PACE = np.dtype([("last", "i8"), ("gap", "i8"), ("gap_before", "i8")])
 DEVICE = np.dtype([("rows", "i8"), ("cleared", "i8"), ("too_late", "i8"), ("row_pace", _PACE), ("label_pace", _PACE)])
 """With `within`: the time up to which rows were told that nothing came, and the count of what came for them later."""
-START = {"cleared": ALWAYS, "row_pace": (ALWAYS, NEVER, NEVER), "label_pace": (ALWAYS, NEVER, NEVER)}
+START: dict[str, float | tuple[float, ...]] = {
+    "cleared": ALWAYS,
+    "row_pace": (ALWAYS, NEVER, NEVER),
+    "label_pace": (ALWAYS, NEVER, NEVER),
+}
 
 SLOT, TIME, KNOWN, ROW, NUMBER, LABEL, FEATURES = range(7)
 """The columns of a task, and of a row that waits. `ROW` is a question's place in the batch, and -1 for a lesson."""

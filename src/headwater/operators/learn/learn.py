@@ -49,7 +49,7 @@ class Learn(Operator):
         within: PositiveLength | None = None
         """The label is whether the target is true within this long after the row. With none, any row counts."""
         wait: Length | None = None
-        """With `within`: how late such a row may be reported. By default as long again, if it is from another stream."""
+        """With `within`: how late such a row may be reported. From another stream, by default as long again."""
         tolerance: Length = "0s"
         """A label counts if it lies nearer to its time than half a step, or than this."""
         features: Several[str] | None = None
