@@ -29,7 +29,8 @@ T = TypeVar("T")
 _EQUAL: Floats = np.empty(0)
 _CHUNK = 4096
 _SEED_BITS = 63
-_LARGEST_HEAP, _SPARSE = 20_000, 300  # a larger heap leaves the cache, and pays only for so small a share of the items
+_CACHED = 20_000  # entries of a heap
+_LARGEST_HEAP, _SPARSE = 300, 50  # a larger heap is slow, and pays only for so small a share of the items
 
 
 def uniform(length: int, size: int, *, replace: bool = False, seed: int | None = None) -> Ints:
@@ -108,7 +109,7 @@ def reservoir(
 
 def _exactly(length: int, weights: Floats, size: int, replace: bool, seed: int | None) -> Ints:
     size = _count(size, "size")
-    if not replace and _LARGEST_HEAP < size < length < _SPARSE * size:
+    if not replace and _LARGEST_HEAP < size < length < _SPARSE * size * (1 + size / _CACHED):
         chosen = _lowest_ranks(length, weights, size, _seed(seed))
     else:
         chosen = arrays.choose(length, weights, size, bool(replace), _seed(seed), 0)

@@ -35,7 +35,7 @@ class Detection(NamedTuple):
     scores: pl.DataFrame
     """A row for each reading: key, time, the values, score and alarm."""
     events: pl.DataFrame
-    """A row for each event: id, key, kind, start, end, score and detail."""
+    """A row for each event: id, key, kind, start, end, score, detail and sensor."""
 
 
 def detect(

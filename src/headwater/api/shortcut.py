@@ -49,6 +49,8 @@ class Request:
         options = given(**{f"{name}_" if name in ("with", "for") else name: value for name, value in options.items()})
         for name in options.keys() - {*own, *ReadingSettings.model_fields}:
             raise HeadwaterError(f'there is no option "{name}". {suggest(name, [*own, *ReadingSettings.model_fields])}')
+        if not isinstance(options.get("kind", {}), Mapping):
+            raise HeadwaterError('`kind` must be written like {"kwh": "counter"}')
         reading = {name: options.pop(name) for name in list(options) if name not in own}
         return cls(**options, reading=reading)
 

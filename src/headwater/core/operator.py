@@ -49,6 +49,8 @@ class Operator(ABC):
 
     Settings: ClassVar[type[StepSettings]]
 
+    name: str = ""
+    """The step's. It is set after `__init__`."""
     outputs: dict[str, Schema]
     """Usually "out" alone. Other steps read any other as `step.name`; "rejected" goes to the run's rejected rows."""
     layout: Layout = {}

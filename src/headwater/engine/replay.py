@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from headwater.core.batch import Ints
+from headwater.core.keys import MOST_TEXTS
 from headwater.core.times import ALWAYS, DAY
 from headwater.engine.engine import Engine, Frames
 from headwater.store.spool import Spool
@@ -33,6 +34,7 @@ class Replay:
         self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
         self._most_rows = max(1, int(BATCH_CELLS / self.plan.cells_per_row()))
         self._batch_rows = max(1, self._most_rows // 200)
+        self._constants, self._texts_kept = set(self.plan.context.texts.by_code), 0
 
     def play(self, progress: Callable[[float], None]) -> None:
         """Feed every row that the engine's clocks have not passed. Each source's clock stops where its data ends."""
@@ -45,6 +47,7 @@ class Replay:
             block = {name: self._sorted(name, max(low, begun[name]), high) for name in self.rows}
             for frames, until in self._batches(block, high):
                 cells = self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
+                self._forget_texts()
                 self._resize(sum(rows.height for rows in frames.values()), cells)
                 progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
 
@@ -59,6 +62,13 @@ class Replay:
         if ends != self.ends:
             self.engine.feed({}, self._with_looked_up(ends))
         self.engine.close()
+
+    def _forget_texts(self) -> None:
+        """Each event has a sentence of its own, which is not needed once it is among the results."""
+        texts = self.plan.context.texts
+        if len(texts.by_code) > self._texts_kept + MOST_TEXTS // 4:
+            self.engine.snapshot(constants=self._constants)
+            self._texts_kept = len(texts.by_code)
 
     def _with_looked_up(self, ends: dict[str, int]) -> dict[str, int]:
         """A source's clock runs for as long as that of any other that looks values up in it."""

@@ -123,6 +123,7 @@ class Plan:
             return
         reads, looks_up = list(settings.reads()), list(settings.looks_up())
         operator = code(settings, {stream: self.schemas[stream] for stream in reads + looks_up}, self.context)
+        operator.name = name
         step = Step(name, operator, reads, looks_up)
         self.steps.append(step)
         for output, schema in operator.outputs.items():

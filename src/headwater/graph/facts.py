@@ -1,6 +1,5 @@
 """What the graph is made of, gathered from any tables of results."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ EVENT_COLUMNS = {
     "end": UTC_TIME,
     "score": pl.Float64(),
     "detail": pl.String(),
+    "sensor": pl.String(),
 }
 CLUSTER_COLUMNS = {"key", "time", "cluster", "size", "rows", "sse"}
 CENTRE = "_centre"
@@ -30,14 +30,6 @@ class Facts:
     """One row for each, with the `step` or table that it is from, and perhaps a `cluster`."""
     clusters: pl.DataFrame
     """Each as it last was."""
-
-    def sensors_in(self, key: str, detail: str) -> list[str]:
-        """Those that an event's sentence names."""
-        own = self.sensors.get(key, ())
-        if len(own) < 2:
-            return list(own)
-        names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
-        return list(dict.fromkeys(re.findall(rf"(?<![\w.])({names})(?!\w)", detail)))
 
 
 def gathered(

@@ -1,5 +1,6 @@
 """The facts as RDF, in the W3C's vocabularies SOSA and OWL-Time."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -59,7 +60,7 @@ def triples(facts: Facts) -> Iterator[ox.Triple]:
     for step in facts.events["step"].unique().sort():
         yield from _about(_thing("procedure", step), "sosa:Procedure", rdfs__label=step)
     for event in facts.events.iter_rows(named=True):
-        yield from _event(event, facts.sensors_in(event["key"], event["detail"]))
+        yield from _event(event)
 
 
 def _device(key: str, facts: Facts) -> Iterator[ox.Triple]:
@@ -68,10 +69,18 @@ def _device(key: str, facts: Facts) -> Iterator[ox.Triple]:
     kind = ["hw:Fleet"] if key == KEYLESS and not names else ["hw:Device", "sosa:Platform"]
     yield from _about(device, *kind, "sosa:FeatureOfInterest", rdfs__label=key, sosa__hosts=sensors)
     for name, value in facts.attributes.get(key, {}).items():
-        yield ox.Triple(device, _term(f"hw:{quote(name, safe='')}"), ox.Literal(value))
+        yield ox.Triple(device, _term(f"hw:{quote(name, safe='')}"), _attribute(value))
     for name, sensor in zip(names, sensors, strict=True):
         observed = _thing("property", name)
         yield from _about(sensor, "sosa:Sensor", rdfs__label=name, sosa__isHostedBy=device, sosa__observes=observed)
+
+
+def _attribute(text: str) -> ox.Literal:
+    """A number, if it is written plainly as one. A code such as 007 stays text."""
+    number = re.fullmatch(r"-?(?:0|[1-9][0-9]{0,14})(\.[0-9]+)?", text)
+    return ox.Literal(
+        text, datatype=_term("xsd:string" if not number else "xsd:decimal" if number[1] else "xsd:integer")
+    )
 
 
 def _cluster(row: dict[str, Any]) -> Iterator[ox.Triple]:
@@ -94,8 +103,8 @@ def _cluster(row: dict[str, Any]) -> Iterator[ox.Triple]:
         yield from _about(_thing("centre", key, number, name), hw__property=_thing("property", name), rdf__value=value)
 
 
-def _event(row: dict[str, Any], sensors: list[str]) -> Iterator[ox.Triple]:
-    key, span = row["key"], _thing("span", row["id"])
+def _event(row: dict[str, Any]) -> Iterator[ox.Triple]:
+    key, span, sensors = row["key"], _thing("span", row["id"]), [row["sensor"]] if row["sensor"] else []
     yield from _about(
         _thing("event", row["id"]),
         "hw:Event",

@@ -14,7 +14,7 @@ LOOKS_LIKE_COUNTER = (20 * (FALLS - _RESETS).clip(lower_bound=1) < RISES) & (RIS
 
 def rising_keys(rows: pl.DataFrame) -> tuple[bool, list[str]]:
     """Whether a sample surely is of counters: long enough, and no straight line. And the keys that look like one."""
-    figures = {"rises": RISES, "falls": FALLS, "alike": LOOKS_LIKE_COUNTER, "low": pl.min("value")}
+    figures = {"rises": RISES, "falls": FALLS, "alike": LOOKS_LIKE_COUNTER, "low": _VALUES.quantile(0.02)}
     figures |= {
         "span": pl.max("time") - pl.min("time"),
         "uneven": (rise := _CHANGE.filter(_CHANGE > 0)).std() > 1e-6 * rise.mean(),

@@ -70,14 +70,14 @@ def _contexts(rows: pl.LazyFrame, events: pl.DataFrame, spans: pl.DataFrame, fac
     step = (pl.col("last") - pl.col("first")) / pl.col("count")
     end = pl.col("end").fill_null(pl.col("last"))
     margin = pl.max_horizontal(_AROUND * step, (end - pl.col("start")) / 2)
-    windows = events.join(spans, "key").select("id", "key", "detail", low=pl.col("start") - margin, high=end + margin)
+    windows = events.join(spans, "key").select("id", "key", "sensor", low=pl.col("start") - margin, high=end + margin)
     own = rows.filter(pl.col("key").is_in(windows["key"].implode())).collect().partition_by("key", as_dict=True)
     contexts = {}
-    for id_, key, detail, low, high in windows.rows():
+    for id_, key, sensor, low, high in windows.rows():
         near = own[key,].filter(pl.col("time").is_between(low, high)) if (key,) in own else pl.DataFrame()
         names = [
             name
-            for name in facts.sensors_in(key, detail) or facts.sensors[key]
+            for name in ([sensor] if sensor else facts.sensors[key])
             if near.schema.get(name, pl.String).is_numeric()
         ]
         contexts[id_] = {shortened(name): _thinned(near, name) for name in names[:_SENSORS]}

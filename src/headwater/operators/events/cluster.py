@@ -36,7 +36,7 @@ class Cluster(Operator):
 
     | Stream | Rows | Columns |
     |---|---|---|
-    | `NAME` | Two for an event, as from `threshold` | `id`, `kind` (`outlier`), `start`, `end`, `score`, `detail`, and the nearest `cluster` |
+    | `NAME` | Two for an event, as from `threshold` | `id`, `kind` (`outlier`), `start`, `end`, `score`, `detail`, `sensor`, and the nearest `cluster` |
     | `NAME.scores` | The input's | Those, and `cluster`, `score` and `alarm`, which marks an event's first row |
     | `NAME.clusters` | One for each cluster, at each window's end | `cluster`; its `size` in the sample; the window's `rows`; the sums of squared scaled distances `sse` and `total_sse`; and in each column's own units `{column}_centre` and `{column}_sse` |
 
@@ -119,12 +119,10 @@ class Cluster(Operator):
         return results
 
     def _events(self, found: Floats) -> Batch:
-        causes = found[:, [resmeans.CLUSTER, resmeans.COLUMN, resmeans.HIGHER]].astype(np.int64).tolist()
-        batch = events.as_batch(found, self.context, ((_KIND, _KIND, self._detail(*cause)) for cause in causes))
+        batch = events.as_batch(found, self.name, self.context, map(self._words, found.tolist()))
         return batch.with_values(np.vstack([batch.values, found[:, resmeans.CLUSTER]]))
 
-    def _detail(self, cluster: int, column: int, higher: int) -> str:
-        """It holds no value, since a run can keep only so many different texts."""
-        return (
-            f"{self.names[column]} is {'higher' if higher else 'lower'} than usual for the nearest cluster, {cluster}."
-        )
+    def _words(self, event: list[float]) -> events.Words:
+        name, seen, centre = self.names[int(event[resmeans.COLUMN])], event[resmeans.SEEN], event[resmeans.USUAL]
+        where = f"the nearest cluster, {event[resmeans.CLUSTER]:.0f}, lies at {centre:.4g}"
+        return events.Words(_KIND, _KIND, f"{name} read {seen:.4g}, and {where}.", name)

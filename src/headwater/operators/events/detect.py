@@ -93,9 +93,10 @@ class Detect(Operator):
         found = _merge(state["episode"], rows, findings, self.frozen, scores.values[-2:])
         if not len(found):
             return {"scores": scores}
-        said = (in_words(self.names, cause) for cause in found[:, events.CAUSE :].tolist())
-        words = (("detect", kind, f"{sentence}.") for kind, sentence in said)
-        return {"scores": scores, "out": events.as_batch(found, self.context, words)}
+        causes = found[:, events.CAUSE :].tolist()
+        said = ((*in_words(self.names, cause), self.names[int(cause[0])]) for cause in causes)
+        words = (events.Words("detect", kind, f"{sentence}.", sensor) for kind, sentence, sensor in said)
+        return {"scores": scores, "out": events.as_batch(found, self.name, self.context, words)}
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ EVENTS = {
     "end": Column("state", "time"),
     "score": Column(),
     "detail": Column("state", "text"),
+    "sensor": Column("state", "text"),
 }
 SCORES = {"score": Column(), "alarm": Column("state", "boolean")}
 
@@ -59,15 +61,22 @@ def added(
     return found
 
 
-def as_batch(found: Floats, context: Context, words: Iterable[tuple[str, str, str]]) -> Batch:
-    """Event rows as a batch of `EVENTS`, given each one's topic, kind and detail.
+class Words(NamedTuple):
+    topic: str
+    """An event's two rows need the same, and a device's events that start together need different ones."""
+    kind: str
+    detail: str
+    sensor: str | None = None
+    """The column that it is about, unless that is the whole device."""
 
-    The id follows from key, topic and start. So an event's two rows need one topic, and events open at once need two.
-    """
+
+def as_batch(found: Floats, step: str, context: Context, words: Iterable[Words]) -> Batch:
+    """A step's event rows as a batch of `EVENTS`."""
     slot, time, known, start = (found[:, field].astype(np.int64) for field in (SLOT, TIME, KNOWN, START))
-    topics, kinds, details = zip(*words, strict=True)
-    identities = zip(context.keys.names[slot], map(text_code, topics), start.tolist(), strict=True)
-    ids = [text_code(repr(identity)) for identity in identities]
-    codes = {text: context.texts.code(text) for text in dict.fromkeys(kinds + details)}
-    kind, detail = ([codes[text] for text in texts] for texts in (kinds, details))
-    return Batch(slot, time, known, time, np.array([ids, kind, start, found[:, END], found[:, SCORE], detail], float))
+    topics, *texts = zip(*words, strict=True)
+    identities = zip(context.keys.names[slot], topics, start.tolist(), strict=True)
+    ids = [text_code(repr((step, *identity))) for identity in identities]
+    codes = {text: np.nan if text is None else context.texts.code(text) for column in texts for text in set(column)}
+    kind, detail, sensor = ([codes[text] for text in column] for column in texts)
+    values = ids, kind, start, found[:, END], found[:, SCORE], detail, sensor
+    return Batch(slot, time, known, time, np.array(values, float))

@@ -53,7 +53,7 @@ class Health(Operator):
         places = schema.numbers(settings.columns, "columns") if settings.columns or schema.numeric else {}
         places = {name: place for name, place in places.items() if schema.columns[name].type != "boolean"}
         self.context, self.periodic = context, not schema.on_change
-        self.labels, watched = [], []
+        self.sensors, self.labels, watched = list(places), [], []
         for name, place in places.items():
             kind = schema.columns[name].kind
             self.labels.append(f"The hourly rise in {name}" if kind == "counter" else name)
@@ -77,7 +77,7 @@ class Health(Operator):
         memory = checkup.Memory(*(state[name] for name in checkup.Memory._fields))
         setup = checkup.Setup(self.watched, self.alive, self.periodic, self.zones, self.zone_of.values)
         found = checkup.examine(memory, setup, rows, self._arrivals(rows), int(turn.until[0]), turn.slots)
-        return {"out": events.as_batch(found, self.context, self._words(found))} if len(found) else {}
+        return {"out": events.as_batch(found, self.name, self.context, self._words(found))} if len(found) else {}
 
     def excuse(self, state: State, slots: Ints, length: int) -> None:
         contacts, devices = state["contacts"], state["devices"]
@@ -94,10 +94,11 @@ class Health(Operator):
         now = self.context.now() if rows.size else None
         return rows.known if now is None else np.full(rows.size, now)
 
-    def _words(self, found: Floats) -> Iterator[tuple[str, str, str]]:
+    def _words(self, found: Floats) -> Iterator[events.Words]:
         keys = self.context.keys.names[found[:, events.SLOT].astype(np.int64)]
         for key, (cause, column, *facts) in zip(keys, found[:, events.CAUSE :].tolist(), strict=True):
             label, kind = self.labels[int(column)] if column >= 0 else "", diagnoses.KINDS[cause]
             device = "" if key == KEYLESS else key
             subject = " of ".join(filter(None, [label, device])) or "The device"
-            yield f"{kind} {label}", kind, diagnoses.sentence(cause, subject, facts)
+            sensor = self.sensors[int(column)] if column >= 0 else None
+            yield events.Words(f"{kind} {label}", kind, diagnoses.sentence(cause, subject, facts), sensor)

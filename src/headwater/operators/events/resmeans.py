@@ -15,13 +15,13 @@ from headwater.operators.events import events
 
 DEVICE = np.dtype(
     [
-        *((name, "f8") for name in ("usual", "unit", "peak")),
-        *((name, "i8") for name in ("open", "start", "cluster", "column", "higher")),
+        *((name, "f8") for name in ("usual", "unit", "peak", "seen", "centre")),
+        *((name, "i8") for name in ("open", "start", "cluster", "column")),
     ]
 )
 """A distance of `usual` scores 0, and each `unit` further adds 1. The rest is the open event, at its peak."""
 
-CLUSTER, COLUMN, HIGHER = range(events.CAUSE, events.CAUSE + 3)
+CLUSTER, COLUMN, SEEN, USUAL = range(events.CAUSE, events.CAUSE + 4)
 """Of an event row."""
 SLOT, TIME, KNOWN, NUMBER, SIZE, ROWS, SSE, TOTAL_SSE, CENTRE = range(9)
 """Of a cluster's row. After its centre come its squared errors by column."""
@@ -107,7 +107,7 @@ def _follow(device: Record, model: Model, cluster: int, point: Floats, score: fl
     if score > (device.peak if device.open else threshold):
         column = kmeans.furthest_column(model, cluster, point)
         device.peak, device.cluster, device.column = score, cluster, column
-        device.higher = point[column] > model.centres[cluster, column]
+        device.seen, device.centre = point[column], model.centres[cluster, column]
     return score < _BACK * threshold if device.open else score > threshold
 
 
@@ -116,7 +116,7 @@ def _announce(found: Floats, device: Record, slot: int, time: int, known: int) -
     device.open = not device.open
     if device.open:
         device.start = time
-    cause = float(device.cluster + 1), float(device.column), float(device.higher)
+    cause = float(device.cluster + 1), float(device.column), device.seen, device.centre
     return events.added(found, slot, time, known, device.start, np.nan if device.open else time, device.peak, cause)
 
 

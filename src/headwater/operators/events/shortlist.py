@@ -10,10 +10,10 @@ from headwater.core.operator import Operator, StepSettings, Turn
 from headwater.core.schema import Schema
 from headwater.core.settings import Several
 from headwater.core.state import TIMER, Fixed, Objects, State
-from headwater.core.times import ALWAYS, NEVER
+from headwater.core.times import ALWAYS
 from headwater.operators.events import events
 
-_REMEMBERED = 16  # spans of a device's causes
+_REMEMBERED = 64  # spans of a device's causes
 
 
 class _Event(NamedTuple):
@@ -23,13 +23,14 @@ class _Event(NamedTuple):
     end: float | None
     score: float | None
     detail: str
+    sensor: str | None
 
 
 class Shortlist(Operator):
     """Joins streams of events into one, and leaves out those that only echo an event of its input.
 
-    An event of the `others` is such an echo if it spans the start or the end of one of that device's input events, or
-    began before that had been noticed. Without `once`, that is decided when it opens.
+    An event of the `others` is such an echo if it starts while an input event of that device and sensor was coming on
+    or passing, and had not yet been reported. Without `once`, only those count that were reported before it.
 
     ```yaml
     peaks: {type: threshold, input: meters, column: load, above: 5}
@@ -73,27 +74,28 @@ class Shortlist(Operator):
         for slot, until in zip(turn.slots.tolist(), turn.until.tolist(), strict=True) if turn.closing else ():
             memory = state["memory"][slot]
             for is_cause, *fields in memory["open"].values() if memory and self.once else ():
-                if is_cause or not _echoes(_Event(*fields), memory["causes"], NEVER):
+                if is_cause or not _echoes(_Event(*fields), memory["causes"]):
                     made.append((slot, memory["time"], max(until, memory["known"]), _Event(*fields)))
         return {"out": self._encoded(state, sorted(made, key=lambda row: row[0]))} if made else {}
 
     def _passes(self, memory: dict[str, Any], event: _Event, time: int, is_cause: bool) -> bool:
+        name = str(event.id)
+        if event.end is None and name in memory["open"]:  # as it stands at the end of the data
+            memory["open"][name] = [is_cause, *event]
+            return False
         if is_cause:
-            span = [event.start, time] if event.end is None else [event.end, event.end]
+            span = [event.start if event.end is None else event.end, time, event.sensor]
             memory["causes"] = [*memory["causes"][1 - _REMEMBERED :], span]
-        echoes = not is_cause and _echoes(event, memory["causes"], time if event.end is None else event.end)
+        echoes = not is_cause and _echoes(event, memory["causes"])
         if event.end is not None:
-            return memory["open"].pop(str(event.id), None) is not None and not (self.once and echoes)
+            return memory["open"].pop(name, None) is not None and not (self.once and echoes)
         if not echoes:
-            memory["open"][str(event.id)] = [is_cause, *event]
+            memory["open"][name] = [is_cause, *event]
         return not echoes and not self.once
 
     def _decoded(self, values: Floats) -> _Event:
-        id_, kind, start, end, score, detail = (
-            None if np.isnan(v) else v for v in values[: len(events.EVENTS)].tolist()
-        )
-        texts = self.context.texts.by_code
-        return _Event(id_, texts[kind], start, end, score, texts[detail])  # type: ignore[arg-type, index]
+        cells = zip(values.tolist(), events.EVENTS.values(), strict=False)
+        return _Event(*(self.context.texts.value(v, "text" if c.type == "text" else "number") for v, c in cells))
 
     def _encoded(self, state: State, made: list[tuple[int, int, int, _Event]]) -> Batch:
         code, rows = self.context.texts.code, []
@@ -101,9 +103,9 @@ class Shortlist(Operator):
             state["said"][slot] = max(time, state["said"][slot])  # later steps rely on times that never go back
             rows.append((slot, state["said"][slot], known))
         slots, times, knowns = np.array(rows, np.int64).T.copy()
-        values = [event._replace(kind=code(event.kind), detail=code(event.detail)) for *_, event in made]  # type: ignore[arg-type]
+        values = [[code(cell) if isinstance(cell, str) else cell for cell in event] for *_, event in made]
         return Batch(slots, times, knowns, times, np.array(values, float).T.copy())
 
 
-def _echoes(event: _Event, causes: list[list[float]], end: float) -> bool:
-    return any(first <= end and event.start <= last for first, last in causes)
+def _echoes(event: _Event, causes: list[list[Any]]) -> bool:
+    return any(first <= event.start <= last and sensor in (None, event.sensor) for first, last, sensor in causes)

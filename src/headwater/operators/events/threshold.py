@@ -42,9 +42,9 @@ class Threshold(Operator):
     """Adds up the weights of the rules that hold to a score, and gives alerts for high scores and for silent devices.
 
     An event is two rows with one `id`: the first when it opens, the second with its `end`. The other columns are `kind`
-    (`threshold` or `silence`), `start`, `score` (at the end, the highest) and `detail`. A missing value neither opens
-    nor closes an alert. Other steps and sinks can read `NAME.scores`: the input with `score` and `alarm`, which marks
-    an alert's first row. One rule's settings may stand in the step itself.
+    (`threshold` or `silence`), `start`, `score` (at the end, the highest), `detail` and `sensor`. A missing value
+    neither opens nor closes an alert. Other steps and sinks can read `NAME.scores`: the input with `score` and `alarm`,
+    which marks an alert's first row. One rule's settings may stand in the step itself.
 
     ```yaml
     busy: {type: threshold, input: meters, column: load, above: 4, hysteresis: 0.5, silence: 3h}
@@ -64,7 +64,7 @@ class Threshold(Operator):
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         schema.require_readings()
-        self.context, self.silence = context, settings.silence
+        self.context, self.silence, self.columns = context, settings.silence, schema.names
         self.names, rules = _one_sided(settings, schema)
         self.rules = np.array(rules, alerts.RULE)
         silence = length_of(settings.silence) if settings.silence and not schema.on_change else 0
@@ -85,17 +85,23 @@ class Threshold(Operator):
             return {"scores": scores}
         causes = found[:, events.CAUSE].astype(np.int64).tolist()
         words = {rules: self._words(rules) for rules in set(causes)}
-        return {"scores": scores, "out": events.as_batch(found, self.context, map(words.__getitem__, causes))}
+        return {
+            "scores": scores,
+            "out": events.as_batch(found, self.name, self.context, map(words.__getitem__, causes)),
+        }
 
     def excuse(self, state: State, slots: Ints, length: int) -> None:
         waiting = slots[state["due"][slots] < NEVER]
         state["due"][waiting] += length
         state["device"]["time"][waiting] += length
 
-    def _words(self, rules: int) -> tuple[str, str, str]:
+    def _words(self, rules: int) -> events.Words:
         if not rules:
-            return "silence", "silence", f"no value for {self.silence or 'too long'}"
-        return "threshold", "threshold", ", ".join(name for place, name in enumerate(self.names) if rules >> place & 1)
+            return events.Words("silence", "silence", f"no value for {self.silence or 'too long'}")
+        holding = [place for place in range(len(self.names)) if rules >> place & 1]
+        sensors = {self.columns[self.rules["column"][place]] for place in holding}
+        detail = ", ".join(self.names[place] for place in holding)
+        return events.Words("threshold", "threshold", detail, sensors.pop() if len(sensors) == 1 else None)
 
 
 def _one_sided(settings: Threshold.Settings, schema: Schema) -> tuple[list[str], Sequence[tuple[float, ...]]]:
