@@ -87,7 +87,7 @@ def test_the_demo_beats_the_baselines_on_real_meters(capsys):
     assert headwater("demo") == 0
     out = capsys.readouterr().out
     assert "CC BY 4.0" in out
-    assert out.count("less than the same time") == 2
+    assert out.count("less than repeating the") == 2
     assert pl.read_parquet("headwater-demo/forecasts.parquet")["key"].n_unique() == 10
 
 

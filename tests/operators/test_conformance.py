@@ -110,6 +110,7 @@ class Driver:
     def __init__(self, flow, inputs):
         self.plan, self.name, self.frames = hw.check(flow, inputs), last(flow), []
         self.engine = Engine(self.plan, "files", self.collect)
+        self.constants = set(self.plan.context.texts.by_code)
 
     def collect(self, streams):
         for rows in streams.get(self.name, ()):
@@ -129,7 +130,7 @@ class Driver:
         return pl.concat(self.frames)
 
     def state_size(self):
-        return sum(array.nbytes for array in self.engine.snapshot().values())
+        return sum(array.nbytes for array in self.engine.snapshot(constants=self.constants).values())
 
 
 def test_the_example_gives_rows(flow):

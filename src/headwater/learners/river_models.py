@@ -23,7 +23,7 @@ class River(Learner):
     """Any regressor or classifier of [River](https://riverml.xyz), at River's speed. Classes come to it as 0, 1, 2...
 
     ```yaml
-    model: {type: river, estimator: tree.HoeffdingTreeRegressor, options: {grace_period: 50}, pickle: true}
+    model: {type: river, estimator: linear_model.BayesianLinearRegression, options: {beta: 10}, pickle: true}
     ```
     """
 

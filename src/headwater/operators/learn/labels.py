@@ -58,13 +58,13 @@ def pair(memory: Memory, rows: Batch, labels: Batch, order: Ints, rules: Rules) 
         if event < len(labels.slot):
             early = memory.waiting[first + LABELS] = _take_label(early, device, labels, place, rules)
         else:
-            tasks = _settle(tasks, waiting, early, device, known, rules)
+            tasks = _settle(tasks, waiting, early, device, slot, known, rules)
             if queues.size(waiting) >= rules.most:
                 queues.set_bounds(waiting, queues.head(waiting) + 1, queues.tail(waiting))
             waiting = memory.waiting[first + ROWS] = queues.with_room(waiting, 1, width)
             tasks = _with_room(tasks)
             _ask(tasks, waiting, device, rows, place, rules)
-        tasks = _settle(tasks, waiting, early, device, known, rules)
+        tasks = _settle(tasks, waiting, early, device, slot, known, rules)
     return tasks[queues.head(tasks) : queues.tail(tasks)]
 
 
@@ -107,7 +107,9 @@ def _ask(tasks: Floats, waiting: Floats, device: Record, rows: Batch, place: int
 
 
 @part
-def _settle(tasks: Floats, waiting: Floats, early: Floats, device: Record, known: int, rules: Rules) -> Floats:
+def _settle(
+    tasks: Floats, waiting: Floats, early: Floats, device: Record, slot: int, known: int, rules: Rules
+) -> Floats:
     """Make lessons of the leading rows whose labels are known, and give up those that can get none."""
     while queues.size(waiting):
         row = queues.head(waiting)
@@ -123,7 +125,8 @@ def _settle(tasks: Floats, waiting: Floats, early: Floats, device: Record, known
             tasks = _with_room(tasks)
             task = queues.append(tasks)
             queues.copy_row(waiting, row, tasks, task)
-            tasks[task, KNOWN], tasks[task, ROW], tasks[task, LABEL] = known, -1, label
+            tasks[task, SLOT], tasks[task, KNOWN] = slot, known  # the device may have had another slot then
+            tasks[task, ROW], tasks[task, LABEL] = -1, label
         queues.set_bounds(waiting, row + 1, queues.tail(waiting))
     return tasks
 

@@ -291,7 +291,11 @@ def _count(actuals: Floats, books: Books, start: int, end: int, used: float, rea
 @hot
 def _is_plausible(meter: Record, bounds: Record, amount: float) -> bool:
     if fence.is_ready(bounds):
-        recurs = abs(amount) <= min(_LENIENCE * abs(meter.refused), _LEAP_FROM_ZERO * fence.reach(bounds))
+        recurs = (
+            abs(meter.refused) / _LENIENCE
+            <= abs(amount)
+            <= min(_LENIENCE * abs(meter.refused), _LEAP_FROM_ZERO * fence.reach(bounds))
+        )
         return fence.admit(bounds, amount) or recurs or abs(amount - bounds.center) <= _LENIENCE * fence.reach(bounds)
     if not fence.seed(bounds, amount) or (bounds.count > 1 and _leaps(amount, meter.largest)):
         return False
