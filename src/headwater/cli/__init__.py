@@ -16,6 +16,7 @@ def script() -> None:
     os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:true" if sys.platform == "linux" else "")
     # The libraries create a million lasting objects. Searching those for garbage would take a third of a short run.
     gc.set_threshold(200_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main()
     gc.freeze()
     sys.exit(status)
