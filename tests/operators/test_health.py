@@ -1,3 +1,4 @@
+import time
 from datetime import timedelta
 
 import numpy as np
@@ -7,6 +8,7 @@ from bench import Bench
 from sample import DAY, HOUR, MINUTE, START, apply, assert_same, at, flow_of, series, simulated
 
 import headwater as hw
+from headwater.core.days import public_holidays
 from headwater.models.health.sensor import SENSOR
 
 HEALTH = {"type": "health"}
@@ -33,7 +35,7 @@ def noise(rows, deviation=1.0):
 
 def events(rows, source=None, **step):
     """Each event's last row, after a check that it has one opening row and at most one closing row."""
-    found = apply(HEALTH | step, rows, source)
+    found = apply(HEALTH | step, rows, {"sentinels": "keep"} | (source or {}))
     for (_,), event in found.group_by("id"):
         assert event["end"].is_null().to_list() in ([True], [True, False])
         assert event.select("key", "kind", "start").n_unique() == 1
@@ -105,6 +107,107 @@ def test_spikes_and_shifts_of_level_are_left_to_others():
 def test_values_out_of_range_get_no_second_name(value, hours):
     event = the_event(changed(meters(), hours * HOUR, value), "out of range")
     assert (event["start"], event["end"]) == (FAULT, FAULT + (hours - 1) * HOUR)
+
+
+@pytest.mark.parametrize("code", [-9999, -7777])
+def test_an_error_code_never_becomes_the_usual_range(code):
+    event = the_event(changed(meters(), 20 * DAY, code), "out of range")
+    assert (event["start"], event["end"]) == (FAULT, FAULT + 20 * DAY - HOUR)
+
+
+@pytest.mark.parametrize(("code", "first", "hours"), [(-9999, 20, 4), (-9999, 0, 400), (-77777, 0, 400)])
+def test_error_codes_in_the_first_rows_are_not_learned(code, first, hours):
+    rows = changed(meters(), DAY, -500)
+    rows = rows.with_columns(load=pl.when(during(hours * HOUR, START + first * HOUR)).then(code).otherwise(LOAD))
+    assert the_event(rows, "out of range")["start"] == FAULT
+
+
+@pytest.mark.parametrize("code", [-9999, -7777])
+def test_a_recurring_code_is_few_events_and_widens_no_range(code):
+    rows = changed(meters(), 40 * DAY, pl.when(pl.int_range(pl.len()) % 29 == 0).then(code).otherwise(LOAD))
+    found = events(rows)
+    assert found["kind"].to_list() == ["out of range"] * 2
+    assert abs(found["end"][1] - (FAULT + 40 * DAY)) < 2 * DAY
+    assert not found["detail"].str.contains("between -").any()
+
+
+def test_sunshine_after_a_dull_first_day_is_soon_usual():
+    sun = pl.when(TIME.dt.hour().is_between(9, 16), TIME.dt.day() % 3 == 0, TIME > START + 2 * DAY)
+    assert events(meters().with_columns(load=sun.then(100 * LOAD).otherwise(LOAD / 10))).height <= 2
+
+
+COUNTED = {"columns": {"load": {"kind": "counter"}}}
+
+
+@pytest.mark.parametrize(("code", "hours"), [(-9999, 1), (-9999, 480), (-7777, 1), (1e30, 5)])
+def test_an_error_code_in_a_counter_is_out_of_range(code, hours):
+    event = the_event(changed(meters().with_columns(LOAD.cum_sum()), hours * HOUR, code), "out of range", COUNTED)
+    assert (event["start"], event["end"]) == (FAULT, FAULT + (hours - 1) * HOUR)
+    assert event["detail"].startswith("load of meter-0 read")
+
+
+def test_a_counter_may_be_reset_but_not_run_backwards():
+    event = the_event(changed(meters(), 100 * HOUR, -LOAD).with_columns(LOAD.cum_sum()), "out of range", COUNTED)
+    assert (event["start"], event["end"]) == (FAULT, FAULT + 99 * HOUR)
+    assert events(meters().with_columns(LOAD.cum_sum().over(TIME < FAULT)), COUNTED).is_empty()
+
+
+@pytest.mark.parametrize("value", [0, 6.5])
+def test_a_value_that_keeps_resting_is_reported_twice(value):
+    rests = (TIME > START + 20 * DAY) & (TIME.dt.ordinal_day() % 9 < 2)
+    assert events(meters().with_columns(load=pl.when(rests).then(value).otherwise(LOAD))).height == 2
+
+
+def logger():
+    return meters(devices=30, days=70).pivot("key", index="time", values="load").with_columns(key=pl.lit("logger"))
+
+
+@pytest.mark.parametrize(("value", "kind"), [(6.5, "stuck"), (-500, "out of range"), (None, "silent")])
+def test_a_fault_of_many_columns_is_one_event(value, kind):
+    rows = logger()
+    for number in range(29):
+        rows = changed(rows, 2 * DAY, value, f"meter-{number}")
+    event = the_event(rows, kind)
+    assert (event["start"], event["end"], event["sensor"]) == (FAULT, FAULT + 47 * HOUR, None)
+    assert event["detail"].startswith("29 columns of logger")
+
+
+def test_a_column_that_stays_stuck_after_the_others_gets_its_own_event():
+    rows = changed(logger(), 6 * DAY, 6.5, "meter-0")
+    for number in range(30):
+        rows = changed(rows, 2 * DAY, 6.5, f"meter-{number}")
+    assert events(rows).sort("end")["sensor"].to_list() == [None, "meter-0"]
+
+
+def test_at_the_end_open_events_are_repeated_as_they_stand():
+    rows, key = meters(devices=6).filter(TIME < FAULT + 18 * DAY), pl.col("key")
+    rows = changed(rows, 99 * DAY, pl.when(key == "meter-0").then(0).otherwise(LOAD))
+    rows = rows.filter((key != "meter-1") | (TIME < FAULT), (key < "meter-3") | (TIME < FAULT + 8 * DAY))
+    opened, found = apply(HEALTH, rows), apply(HEALTH | {"at_end": True}, rows)
+    assert found["end"].is_null().all()
+    assert sorted(found["id"]) == sorted([*opened["id"]] * 2)
+    last = {row["kind"]: row for row in found.to_dicts()}
+    assert "at 0 for 18 days" in last["stuck"]["detail"]
+    assert "nothing for 18 days" in last["silent"]["detail"]
+    assert "for 10 days" in last["outage"]["detail"]
+    assert min(last["stuck"]["score"], last["silent"]["score"]) > 5
+
+
+def test_a_shortlist_gives_an_open_event_as_it_stands_also_after_a_restart(tmp_path):
+    rows, flow = changed(meters(), 99 * DAY, 0), flow_of(HEALTH | {"at_end": True})
+    flow["steps"]["list"] = {"type": "shortlist", "input": "step", "once": True}
+    for days in (3, 18):
+        found = hw.run(flow, {"rows": rows.filter(FAULT + days * DAY > TIME)}, state=tmp_path)["list"]
+        assert [f"at 0 for {days} days" in detail for detail in found["detail"]] == [True]
+
+
+@pytest.mark.parametrize(("region", "weekend"), [("GB-ENG", [6, 7]), ("EG", [5, 6])])
+def test_pauses_on_the_free_days_of_a_calendar_are_left_alone(region, weekend):
+    rows, holidays = meters(days=365), list(public_holidays(region, START.year))
+    rows = rows.filter(~TIME.dt.weekday().is_in(weekend), ~TIME.dt.date().is_in(holidays))
+    gap = rows["time"].filter(rows["time"].dt.weekday() == 2)[24 * 30 + 5]
+    found = hw.run(flow_of(HEALTH) | {"holidays": region}, {"rows": rows.filter(~during(9 * HOUR, gap))})["step"]
+    assert found.filter(pl.col("start") > START + 8 * DAY)["start"].to_list() == [gap, gap]
 
 
 def test_a_worse_fault_scores_higher():
@@ -214,7 +317,7 @@ def test_one_outage_does_not_hide_another():
 def test_the_events_of_a_forgotten_device_are_closed():
     rows = changed(meters(devices=2), DAY, 6.5).filter((pl.col("key") == "meter-0") | (TIME < FAULT + DAY))
     found = apply(HEALTH, rows, forget_after="10d").filter(key="meter-1")
-    assert sorted(found.drop_nulls()["kind"]) == ["silent", "stuck"]
+    assert sorted(found.drop_nulls("end")["kind"]) == ["silent", "stuck"]
 
 
 def faulty_fleet():
@@ -239,6 +342,40 @@ def test_pushing_one_device_after_the_other_still_finds_a_gap():
     pipeline.push("rows", rows.filter(key="meter-0"))
     found = pipeline.push("rows", rows.filter(~during(DAY), key="meter-1"))["step"]
     assert found.select("kind", "start", "end").rows() == [("silent", FAULT, None), ("silent", FAULT, FAULT + DAY)]
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+def test_a_device_behind_the_fleet_gets_the_events_that_it_would_get_alone(size):
+    rows, flow = changed(meters(devices=2, days=60), DAY, -500), flow_of(HEALTH)
+    behind = rows.filter(TIME.dt.hour().is_between(7, 18), key="meter-1")
+    pipeline = hw.Pipeline(flow)
+    pipeline.push("rows", rows.filter(key="meter-0"))
+    pushed = [pipeline.push("rows", part) for part in behind.iter_slices(size)]
+    found = pl.concat([outputs["step"] for outputs in pushed if "step" in outputs])
+    assert_same(found, hw.Pipeline(flow).push("rows", behind)["step"])
+    assert found["kind"].to_list() == ["silent"] * 4 + ["out of range"] * 2
+
+
+def gappy_fleet(devices):
+    random = np.random.default_rng(0)
+    key, step = np.divmod(np.arange(devices * 40), 40)
+    stamps = (step * 900e6 + random.integers(0, 900e6, devices)[key]).astype("m8[us]") + np.datetime64("2024-01-01")
+    rows = pl.DataFrame({"key": key.astype(str), "time": stamps, "x": random.normal(size=len(key))})
+    return rows.filter((step - random.integers(10, 32, devices)[key]) // 6 != 0)
+
+
+def test_each_gap_in_a_large_fleet_is_found_in_linear_time():
+    seconds = []
+    for devices in (300, 2000, 16_000):
+        rows, began = gappy_fleet(devices), time.process_time()
+        assert apply(HEALTH | {"outages": False}, rows).height == 2 * devices
+        seconds.append(time.process_time() - began)
+    assert seconds[2] < 24 * seconds[1]
+
+
+def test_a_large_fleets_outage_is_not_missed_between_counts():
+    rows = gappy_fleet(2000).filter(pl.col("key").str.ends_with("7") | (TIME.dt.hour() < 3))
+    assert "outage" in events(rows)["kind"]
 
 
 def test_a_sensor_takes_a_few_kilobytes():

@@ -8,6 +8,7 @@ from headwater.core.kernel import hot
 DAY_SO_FAR = np.dtype(
     [
         ("number", "i8"),
+        ("free", "i8"),  # by the device's calendar
         ("spoiled", "i8"),  # by another fault
         ("hours_before", "i8"),  # in how many hours the day before had values
         ("means", "f8", (24,)),
@@ -37,8 +38,8 @@ def finish(day: Record) -> bool:
 
 
 @hot
-def begin(day: Record, number: int) -> None:
-    day.number, day.spoiled = number, 0
+def begin(day: Record, number: int, free: bool) -> None:
+    day.number, day.free, day.spoiled = number, free, 0
     for hour in range(24):
         day.means[hour], day.counts[hour] = 0.0, 0
 

@@ -6,10 +6,11 @@ from headwater.core.batch import Record
 from headwater.core.kernel import hot
 from headwater.core.times import WEEK
 
-SILENT, OUTAGE, NO_VALUE, STUCK, NOISY, DRIFTING, OUT_OF_RANGE, INTERVAL, LAG, PATTERN = range(10)
+SILENT, OUTAGE, NO_VALUE, STUCK, NOISY, DRIFTING, OUT_OF_RANGE, INTERVAL, LAG, PATTERN, MISCOUNT = range(11)
 """The causes: which test spoke."""
 
-CLEAR, FOUND, TOLD = range(3)
+CLEAR, FOUND, TOLD, JOINED = range(4)
+"""A finding that has `JOINED` those of other columns has no event of its own."""
 
 NEW_NORMAL = 2 * WEEK
 """After this long, what was a fault is how the device works."""

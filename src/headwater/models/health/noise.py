@@ -5,7 +5,7 @@ import numpy as np
 from headwater.core.batch import Record
 from headwater.core.kernel import hot
 from headwater.models.health.finding import NOISY, confirm, is_normal_by_now, is_open
-from headwater.models.health.usual import PEAKS, add_peak, caution, quantile, usual_peak
+from headwater.models.health.usual import PEAKS, add_peak, caution, quantile_of_few, usual_peak
 
 _WINDOW, _EVERY = 24, 6  # values
 NOISE = np.dtype(
@@ -39,7 +39,10 @@ def judge(noise: Record, finding: Record, time: int, age: int, value: float, wid
         return
     place = noise.count // _EVERY % len(noise.times)
     began, noise.times[place] = noise.times[place], time
-    roughness, usual = quantile(noise.bends, 0.5), max(usual_peak(noise.peaks, time), noise.resolution, _LEAST * width)
+    roughness, usual = (
+        quantile_of_few(noise.bends, 0.5),
+        max(usual_peak(noise.peaks, time), noise.resolution, _LEAST * width),
+    )
     limit = _MARGIN * caution(age) * usual
     excess = roughness / limit if noise.count > _FIRST_WINDOWS * _WINDOW and limit > 0 else 0.0
     if excess <= 1:

@@ -5,10 +5,9 @@ import numpy as np
 from headwater.core.batch import Floats, Record
 from headwater.core.kernel import hot
 from headwater.core.times import DAY, HOUR, WEEK
-from headwater.core.zones import weekday_of
 from headwater.models.health.day import moments
 from headwater.models.health.finding import PATTERN, confirm, is_normal_by_now
-from headwater.models.health.usual import quantile
+from headwater.models.health.usual import quantile_of_few
 
 SHAPE = np.dtype(
     [
@@ -22,7 +21,7 @@ SHAPE = np.dtype(
 SHIFTS = np.dtype(
     [
         ("working", SHAPE),
-        ("weekend", SHAPE),
+        ("free", SHAPE),
         ("evidence", "f4", (24,)),  # for each shift in hours: Page's cumulative sum of log-likelihood ratios
         ("runs", "i4", (24,)),  # the days in that sum
     ]
@@ -41,13 +40,13 @@ _QUIET = WEEK
 
 
 @hot
-def judge(shifts: Record, finding: Record, time: int, number: int, hours: Floats) -> None:
+def judge(shifts: Record, finding: Record, time: int, free: int, hours: Floats) -> None:
     """Take a day's hourly means, which are overwritten."""
     count, _, variance = moments(hours)
     if count < _FEWEST_HOURS or not variance > 0:
         return
     _standardize(hours)
-    shape, log_size = shifts.weekend if weekday_of(number) >= 5 else shifts.working, np.log(variance) / 2
+    shape, log_size = shifts.free if free else shifts.working, np.log(variance) / 2
     best, gain = 0, 0.0
     if _has_pattern(shifts.working) and _has_pattern(shape):
         best, gain = _weigh(shifts, shape, hours, min(np.exp(log_size - shape.log_size) / _FULL_SIZE, 1.0))
@@ -70,7 +69,7 @@ def _has_pattern(shape: Record) -> bool:
 @hot
 def _standardize(hours: Floats) -> None:
     """As roots of the heights above the day's least, so that one busy hour does not decide."""
-    least = quantile(hours, 0.0)
+    least = quantile_of_few(hours, 0.0)
     for hour in range(24):
         hours[hour] = np.sqrt(hours[hour] - least)
     _, mean, variance = moments(hours)
@@ -119,6 +118,6 @@ def _learn(shape: Record, hours: Floats, log_size: float) -> None:
 
 @hot
 def _forget(shifts: Record) -> None:
-    shifts.working.days = shifts.weekend.days = 0.0
+    shifts.working.days = shifts.free.days = 0.0
     for shift in range(24):
         shifts.evidence[shift], shifts.runs[shift] = 0.0, 0

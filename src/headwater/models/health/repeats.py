@@ -4,9 +4,9 @@ import numpy as np
 
 from headwater.core.batch import Record
 from headwater.core.kernel import hot
-from headwater.core.times import DAY, HOUR
+from headwater.core.times import DAY, HOUR, WEEK
 from headwater.models.health.finding import STUCK, confirm
-from headwater.models.health.usual import PEAKS, add_peak, caution, usual_peak
+from headwater.models.health.usual import PEAKS, add_peak, caution, repeated_peak, usual_peak
 
 REPEATS = np.dtype(
     [
@@ -18,12 +18,17 @@ REPEATS = np.dtype(
         ("counts", "f4", (24,)),
         ("peaks", *PEAKS),  # of `missed`
         ("idle_peaks", *PEAKS),  # the same at zero, where many things rest for long
+        ("excess", "f8"),  # `missed`, in multiples of its limit
+        ("rest", "f8"),  # the last value other than zero that was stuck, such as an end of the scale
+        ("rests", "f8", (2, *PEAKS[1])),  # peaks of `missed` beyond the limit: at that value, and at zero
     ]
 )
 
 _ELSEWHERE, _AT_ZERO = (7.5, 3.0), (3.5, 5.0)
 """The fewest missed changes, and the margin over the usual peak. Any value may repeat by chance. Zero seldom does, but
 what rests there at all, as a turbine does, sometimes rests for very long."""
+_REST_MARGIN = 2.0  # times a rest that has recurred
+_LONGEST_REST = WEEK
 _QUIET = 12  # values
 _MEMORY = 14 * HOUR  # of each hour of the day, so two weeks
 _FEWEST_COUNTED = 14.0
@@ -40,16 +45,23 @@ def judge(repeats: Record, finding: Record, time: int, hour: int, age: int, valu
         peaks = repeats.idle_peaks if idle else repeats.peaks
         fewest, margin = _AT_ZERO if idle else _ELSEWHERE
         limit = max(fewest, margin * usual_peak(peaks, repeats.since)) * caution(age)
-        stuck = same and repeats.missed > limit
-        if not same:
-            add_peak(peaks, time, min(repeats.missed, limit))
-        elif stuck:
+        rests, rested = repeats.rests[int(idle)], idle or repeats.value == repeats.rest
+        allowed = max(limit, rested * _REST_MARGIN * repeated_peak(rests, repeats.since))
+        repeats.excess = repeats.missed / allowed
+        stuck = same and repeats.missed > allowed
+        if stuck:
             facts = value, repeats.missed, float(time - repeats.since)
-            confirm(finding, STUCK, repeats.since, time, _QUIET * gap, repeats.missed / limit, facts)
+            confirm(finding, STUCK, repeats.since, time, _QUIET * gap, repeats.excess, facts)
+        elif not same:
+            add_peak(peaks, time, min(repeats.missed, limit))
+        if not same and repeats.missed > limit:
+            if not rested:
+                repeats.rest, rests[0], rests[1], rests[2] = repeats.value, 0.0, 0.0, 0.0
+            add_peak(rests, time, repeats.missed * _LONGEST_REST / max(time - repeats.since, _LONGEST_REST))
     if not stuck:
         _learn(repeats, hour, gap, same)
     if not same:
-        repeats.value, repeats.since, repeats.missed = value, time, 0.0
+        repeats.value, repeats.since, repeats.missed, repeats.excess = value, time, 0.0, 0.0
     repeats.time = time
     return stuck
 

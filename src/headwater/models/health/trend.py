@@ -7,7 +7,7 @@ from headwater.core.kernel import hot
 from headwater.core.times import DAY, WEEK
 from headwater.models.health.day import moments
 from headwater.models.health.finding import DRIFTING, confirm, is_open
-from headwater.models.health.usual import quantile
+from headwater.models.health.usual import quantile_of_few
 
 _DAYS = 56
 TREND = np.dtype(
@@ -53,7 +53,7 @@ def _add(trend: Record, hours: Floats) -> None:
         trend.means[day], trend.floors[day] = trend.means[day - 1], trend.floors[day - 1]
         trend.deviations[day] = trend.deviations[day - 1]
     _, mean, variance = moments(hours)
-    trend.means[0], trend.floors[0], trend.deviations[0] = mean, quantile(hours, _FLOOR), np.sqrt(variance)
+    trend.means[0], trend.floors[0], trend.deviations[0] = mean, quantile_of_few(hours, _FLOOR), np.sqrt(variance)
 
 
 @hot
@@ -95,5 +95,5 @@ def _steady_rise(levels: Floats) -> float:
 
 @hot
 def _is_new(level: float, before: Floats, rise: float, span: int) -> bool:
-    edge = quantile(before, _USUAL_LEVELS if rise > 0 else 1 - _USUAL_LEVELS)
+    edge = quantile_of_few(before, _USUAL_LEVELS if rise > 0 else 1 - _USUAL_LEVELS)
     return (level - edge) / rise > _NEW_GROUND and _line(before)[0] * span / rise < 1 / _STEEPER

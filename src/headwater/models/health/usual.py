@@ -28,14 +28,20 @@ def usual_peak(peaks: Floats, time: int) -> float:
 
 
 @hot
+def repeated_peak(peaks: Floats, time: int) -> float:
+    """A figure that has been reached twice of late."""
+    return usual_peak(peaks[:2], time)
+
+
+@hot
 def caution(age: int) -> float:
     """A factor for limits. Until a device has been seen for a week, it has not shown all that it does."""
     return min(max(WEEK / max(age, 1), 1.0), _MOST_CAUTION)
 
 
 @hot
-def quantile(values: Floats, share: float) -> float:
-    """Of a few values, without sorting them. Missing ones do not count."""
+def quantile_of_few(values: Floats, share: float) -> float:
+    """Unlike `ranking.quantile`, it keeps the order, which rings and days need, and skips missing values."""
     count, found = 0, np.inf
     for value in values:
         count += not np.isnan(value)

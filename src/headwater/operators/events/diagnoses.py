@@ -13,6 +13,7 @@ KINDS = {
     finding.NOISY: "noisy",
     finding.DRIFTING: "drifting",
     finding.OUT_OF_RANGE: "out of range",
+    finding.MISCOUNT: "out of range",
     finding.INTERVAL: "wrong interval",
     finding.LAG: "wrong clock",
     finding.PATTERN: "wrong clock",
@@ -39,6 +40,10 @@ def sentence(cause: int, subject: str, facts: Sequence[float]) -> str:
         case finding.DRIFTING:
             moved = f"{'rose' if seen > 0 else 'fell'} steadily by {_number(abs(seen))} in {usual:.0f} days"
             return f"{subject} {moved}; before, it varied by about {_number(third)} around its level."
+        case finding.MISCOUNT:
+            return f"{subject} read {_number(seen)}; as a counter, it should have gone on from {_number(usual)}."
+        case finding.OUT_OF_RANGE if usual == third:
+            return f"{subject} read {_number(seen)}; it usually reads {_number(usual)}."
         case finding.OUT_OF_RANGE:
             return f"{subject} read {_number(seen)}; it usually lies between {_number(usual)} and {_number(third)}."
         case finding.INTERVAL:
@@ -48,6 +53,19 @@ def sentence(cause: int, subject: str, facts: Sequence[float]) -> str:
         case _:
             moved = f"{_length(abs(seen))} {'later' if seen > 0 else 'earlier'}"
             return f"{subject} showed its daily pattern {moved} than usual."
+
+
+def joint_sentence(cause: int, device: str, facts: Sequence[float]) -> str:
+    """Of a fault that many of a device's columns share."""
+    columns, length, _ = facts
+    seen = {
+        "silent": "had no values, while the device sent others",
+        "stuck": f"stayed at one value each for {_length(length)}; they usually change in those hours",
+        "noisy": "jumped to and fro together, far more than usual",
+        "drifting": "moved steadily together, to where they had not been",
+        "out of range": "left their usual ranges together",
+    }[KINDS[cause]]
+    return f"{columns:,.0f} columns of {device or 'the device'} {seen}."
 
 
 def _every(length: float) -> str:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from headwater.core.batch import Floats, Record, Records
+from headwater.core.batch import Floats, Ints, Record, Records
 from headwater.core.kernel import hot, part
-from headwater.core.times import NEVER
+from headwater.core.state import Saved
+from headwater.core.times import ALWAYS, NEVER
 from headwater.models.health.finding import OUTAGE, SILENT
 from headwater.operators.events.events import added
 
@@ -16,13 +17,17 @@ CONTACT = np.dtype(
         ("status", "i8"),
         ("time", "i8"),  # of the last sign of life
         ("heard", "i8"),  # when that came, by the fleet's clock
+        ("known", "i8"),  # and by its own, which may be behind
         ("step", "i8"),
         ("patience", "i8"),  # zero if no row is awaited
         ("due", "i8"),
         ("start", "i8"),  # of the silence
         ("said", "i8"),  # the time of the key's last event row
+        ("told", "i8"),  # when that was known
+        ("counted", "i8"),  # in the fleet's slot: when a large fleet's overdue devices were last counted
     ]
 )
+NO_CONTACT = {"due": NEVER, "said": ALWAYS, "told": ALWAYS, "counted": ALWAYS}
 
 MOST_OUTAGES = 4
 OUTAGE_SO_FAR = np.dtype([(name, "i8") for name in ("start", "devices", "missing", "fleet", "needed")])
@@ -35,6 +40,30 @@ _FEWEST, _SHARE = 3, 0.3  # of the fleet
 _MANY, _BY_CHANCE = 10, 0.01  # in a large fleet, this many devices beyond the share that may fail by chance
 _OVER = 0.25  # of its devices: an outage ends when no more are missing
 _HIGHEST_SCORE = 10.0
+_BLOCK = 256  # slots
+_LARGE, _COUNTS = 1000, 16  # a fleet of so many devices is counted at most so often within a device's patience
+
+
+class Earliest:
+    """An entry of a layout: for each block of slots, a moment before which none of them is due.
+
+    It follows from the contacts, so it is not saved. `ALWAYS` has a block looked through again.
+    """
+
+    def grown(self, data: Ints | None, capacity: int) -> Ints:
+        return np.full(-(-capacity // _BLOCK), ALWAYS, np.int64)
+
+    def describe(self) -> str:
+        return "nothing"
+
+    def clear(self, data: Ints, slots: Ints) -> None:
+        data[slots // _BLOCK] = ALWAYS
+
+    def save(self, data: Ints, slots: Ints) -> Saved:
+        return {"values": data[:0]}
+
+    def load(self, data: Ints, slots: Ints, saved: Saved) -> None:
+        self.clear(data, slots)
 
 
 @part
@@ -45,47 +74,78 @@ def say(
     """Add an event's row. The score is 1 at a test's limit, and one more for each doubling."""
     # A backlog can come after the timer has spoken. Later steps rely on times that never go back.
     said = contacts[slot].said = max(contacts[slot].said, time)
-    return added(found, slot, said, known, span[0], span[1], min(1 + np.log2(max(excess, 1.0)), _HIGHEST_SCORE), cause)
+    told = contacts[slot].told = max(contacts[slot].told, known)
+    return added(found, slot, said, told, span[0], span[1], min(1 + np.log2(max(excess, 1.0)), _HIGHEST_SCORE), cause)
 
 
 @hot
-def next_due(contacts: Records) -> int:
+def expect(contacts: Records, earliest: Ints, slot: int, due: int) -> None:
+    contacts[slot].due, earliest[slot // _BLOCK] = due, min(earliest[slot // _BLOCK], due)
+
+
+@hot
+def next_due(earliest: Ints) -> int:
+    """No device is due before this moment."""
     due = NEVER
-    for slot in range(len(contacts)):
-        due = min(due, contacts[slot].due)
+    for moment in earliest:
+        due = min(due, moment)
     return due
 
 
 @part
-def time_out(found: Floats, contacts: Records, outages: Records, moment: int) -> Floats:
-    """Deal with the devices whose patience ends at this moment."""
-    for slot in range(len(contacts)):
-        if contacts[slot].due == moment:
-            _join_open(contacts[slot], outages)
-    place = _begin_outage(contacts, outages, moment) if next_due(contacts) == moment else -1
-    if place >= 0:
-        found = _say_outage(found, contacts, outages[place], moment, np.nan)
-    for slot in range(len(contacts)):
+def time_out(found: Floats, contacts: Records, earliest: Ints, outages: Records, moment: int) -> tuple[Floats, int]:
+    """Deal with any devices whose patience ends at this moment, and say when the next may be due."""
+    slot = first = _due_from(contacts, earliest, moment, 0)
+    while slot < len(contacts):
+        _join_open(contacts[slot], outages)
+        slot = _due_from(contacts, earliest, moment, slot + 1)
+    slot = _due_from(contacts, earliest, moment, first)
+    if slot < len(contacts) and contacts[FLEET].counted <= moment - contacts[slot].patience // _COUNTS:
+        place = _begin_outage(contacts, outages, moment)
+        if place >= 0:
+            found = say_outage(found, contacts, outages[place], moment, np.nan)
+    while slot < len(contacts):
         if contacts[slot].due == moment:
             found = fall_silent(found, contacts, slot, moment)
-    return found
+        slot = _due_from(contacts, earliest, moment, slot + 1)
+    for block in range(len(earliest)):
+        if earliest[block] <= moment:
+            earliest[block] = NEVER
+            for slot in range(block * _BLOCK, min((block + 1) * _BLOCK, len(contacts))):
+                earliest[block] = min(earliest[block], contacts[slot].due)
+    return found, next_due(earliest)
+
+
+@hot
+def _due_from(contacts: Records, earliest: Ints, moment: int, slot: int) -> int:
+    """The first slot from this one on that is due at the moment, or one beyond the last."""
+    while slot < len(contacts):
+        if earliest[slot // _BLOCK] > moment:
+            slot += _BLOCK - slot % _BLOCK
+        elif contacts[slot].due == moment:
+            break
+        else:
+            slot += 1
+    return slot
 
 
 @part
 def fall_silent(found: Floats, contacts: Records, slot: int, moment: int) -> Floats:
+    """Open a device's silence, or repeat it as it is by now."""
     contact = contacts[slot]
     waited = max(moment - contact.heard, contact.patience)
-    contact.status, contact.due, contact.start = ALONE, NEVER, contact.time + contact.step
-    return _say_silence(found, contacts, slot, moment, waited, np.nan)
+    if contact.status != ALONE:
+        contact.status, contact.due, contact.start = ALONE, NEVER, contact.time + contact.step
+    return _say_silence(found, contacts, slot, min(contact.known + waited, moment), waited, np.nan)
 
 
 @part
-def come_back(found: Floats, contacts: Records, outages: Records, slot: int, time: int, moment: int) -> Floats:
+def come_back(found: Floats, contacts: Records, outages: Records, slot: int, time: int, known: int) -> Floats:
     contact = contacts[slot]
     status, contact.status = contact.status, HEARD
     if status == ALONE:
-        waited = max(moment - contact.heard, time - contact.time)
-        return _say_silence(found, contacts, slot, moment, waited, float(max(time, contact.start)))
+        waited = max(known - contact.known, time - contact.time)
+        return _say_silence(found, contacts, slot, known, waited, float(max(time, contact.start)))
     outages[status - 1].missing -= 1
     return found
 
@@ -96,14 +156,15 @@ def is_over(outage: Record) -> bool:
 
 
 @part
-def end_outages(found: Floats, contacts: Records, outages: Records, moment: int, every: bool) -> Floats:
+def end_outages(found: Floats, contacts: Records, earliest: Ints, outages: Records, moment: int, every: bool) -> Floats:
     """Close those that are over, or every one. A device still missing gets its usual time, and then its own event."""
     for place in range(len(outages)):
         if is_over(outages[place]) or (every and outages[place].devices):
-            found, outages[place].devices = _say_outage(found, contacts, outages[place], moment, float(moment)), 0
+            found, outages[place].devices = say_outage(found, contacts, outages[place], moment, float(moment)), 0
             for slot in range(len(contacts)):
                 if contacts[slot].status == place + 1:
-                    contacts[slot].status, contacts[slot].due = HEARD, moment + contacts[slot].patience
+                    contacts[slot].status = HEARD
+                    expect(contacts, earliest, slot, moment + contacts[slot].patience)
     return found
 
 
@@ -132,15 +193,19 @@ def _is_overdue(contact: Record, moment: int) -> bool:
 def _begin_outage(contacts: Records, outages: Records, moment: int) -> int:
     """If enough devices are overdue, make them an outage and return its place. Otherwise -1."""
     fleet, overdue, last_heard, place = 0, 0, -NEVER, -1
+    for free in range(len(outages)):
+        place = place if outages[free].devices else free
+    if place < 0:
+        return -1
     for slot in range(len(contacts)):
         fleet += contacts[slot].due < NEVER
         if _is_overdue(contacts[slot], moment):
             overdue += 1
             last_heard = max(last_heard, contacts[slot].due - contacts[slot].patience)
-    for free in range(len(outages)):
-        place = place if outages[free].devices else free
     needed = int(np.ceil(max(_FEWEST, min(_SHARE * fleet, _MANY + _BY_CHANCE * fleet))))
-    if overdue < needed or place < 0:
+    if overdue < needed:
+        # Devices are overdue for half of their patience before they are due, so the next count is still in time.
+        contacts[FLEET].counted = moment if fleet >= _LARGE else ALWAYS
         return -1
     outage = outages[place]
     outage.start, outage.missing, outage.fleet, outage.needed = last_heard, 0, fleet, needed
@@ -159,6 +224,6 @@ def _say_silence(found: Floats, contacts: Records, slot: int, moment: int, waite
 
 
 @part
-def _say_outage(found: Floats, contacts: Records, outage: Record, moment: int, end: float) -> Floats:
+def say_outage(found: Floats, contacts: Records, outage: Record, moment: int, end: float) -> Floats:
     cause = float(OUTAGE), -1.0, float(outage.devices), float(outage.fleet), float(moment - outage.start)
     return say(found, contacts, FLEET, moment, moment, (outage.start, end), outage.devices / outage.needed, cause)
