@@ -18,8 +18,8 @@ sys.path.insert(0, str(root / "tools"))
 import score_events  # noqa: E402
 
 
-def detect(readings, place=(), **settings):
-    steps = {"odd": {"type": "detect", "input": "rows", **settings}}
+def detect(readings, place=()):
+    steps = {"odd": {"type": "detect", "input": "rows"}}
     return hw.run(
         {"sources": {"rows": {"type": "input"}}, "steps": steps, **dict(place)}, {"rows": readings}, threads=1
     )
@@ -39,11 +39,12 @@ def judged(name, **settings):
     # SKAB alone is so small that starting a run would take half the time.
     copies = range(max(1, OUR_ROWS // readings.height))
     many = pl.concat(readings.with_columns(pl.col("key") + f" {copy}") for copy in copies)
-    ours, river = seconds(lambda: detect(many, **settings), lambda: half_space_trees(sample), repeats=3)
+    # Both learn from every row, so ours is timed without `train`.
+    ours, river = seconds(lambda: detect(many), lambda: half_space_trees(sample), repeats=3)
     show(f"{name}: headwater", many.height / ours, "rows/s")
     show(f"{name}: River's HalfSpaceTrees", RIVER_ROWS / river, "rows/s")
     show(f"{name}: headwater over River", many.height / ours / (RIVER_ROWS / river), "times", at_least=20)
-    return getattr(score_events, name)(labels, detect(readings, **settings)["odd.scores"])
+    return getattr(score_events, name)(labels, hw.detect(readings, threads=1, **settings).scores)
 
 
 figures = judged("nab")

@@ -189,6 +189,68 @@ def test_a_counter_is_refused_with_the_cure():
         detect([1, 2, 3], source={"columns": {"x": {"kind": "counter"}}})
 
 
+@pytest.mark.parametrize("train", [None, 400])
+@pytest.mark.parametrize("row", [5, 30, 200])
+def test_an_early_wild_value_does_not_hide_a_broken_relation(train, row):
+    left = np.random.default_rng(1).uniform(15, 25, 700)
+    right = 2 * left + 0.1 * noise(700)
+    left[row], right[600:605] = -9999, 80 - right[600:605]
+    _, scores = detect(series(left).with_columns(y=right), source={"sentinels": "keep"}, train=train)
+    assert scores["score"][600:605].max() > 20
+
+
+def wave(seed=0):
+    return 50 + 10 * np.sin(np.arange(1440) * np.pi / 12) + noise(1440, seed)
+
+
+@pytest.mark.parametrize("train", [None, 400])
+def test_each_sensors_bad_reading_is_a_spike_that_ends_with_the_next(train):
+    u, v = wave(), wave(1)
+    u[1000], v[1010] = 0, 100
+    events = closed(detect(series(u, name="u").with_columns(v=v), train=train)[0], 1000, 1030)
+    assert events.select("sensor", "kind", "end").rows() == [
+        ("u", "spike", START + 1001 * HOUR),
+        ("v", "spike", START + 1011 * HOUR),
+    ]
+
+
+def test_the_repair_of_a_stuck_sensor_is_not_extreme():
+    values = wave()
+    values[500:1220] = 50
+    assert detect(values)[1]["score"][1220:].max() < 20
+
+
+def test_a_bucket_cut_short_is_not_judged():
+    assert hw.detect(series(wave()[:1430]), every="4h", kind={"x": "amount"}).scores["score"][-1] is None
+
+
+def test_an_open_event_is_repeated_at_the_end_as_it_stands():
+    values = wave()
+    values[-10:] += 40
+    events = detect(values, at_end=True)[0].filter(start=START + 1430 * HOUR)
+    assert events.select("kind", "end").rows() == [("spike", None), ("level shift", None)]
+
+
+@pytest.mark.parametrize("step", [{"type": "detect"}, {"type": "threshold", "above": 80}, {"type": "cluster"}])
+def test_a_forgotten_devices_event_closes(step):
+    values, end = wave(), START + 1439 * HOUR
+    values[-3:] = 500
+    pipeline = hw.Pipeline(flow_of(step))
+    opening = pipeline.push("rows", series(values), now=end + HOUR)["step"][-1]
+    assert pipeline.tick(end + timedelta(days=500))["step"].select("id", "end").rows() == [(opening["id"][0], end)]
+
+
+def test_a_sparse_column_finishes_training():
+    sparse = np.where(np.arange(1440) % 10, np.nan, wave(1))
+    sparse[1200] = 1000
+    assert detect(series(wave()).with_columns(y=sparse), train=400)[1]["alarm"][1200]
+
+
+def test_training_that_never_ends_is_remarked_on():
+    with pytest.warns(UserWarning, match="fewer than the 5,000 rows"):
+        hw.detect(series(wave()), train=5000)
+
+
 @pytest.fixture(params=["odd", "odd.scores"])
 def flow(request):
     """The documented example shows neither events nor scores, so the general checks are repeated here on both."""

@@ -35,11 +35,15 @@ def in_words(names: Sequence[str], cause: Sequence[float]) -> tuple[str, str]:
         return "shape", f"{name} left its daily pattern: it was off by {value} on average, against at most {usual}"
     if signal == MISFIT:
         return "shape", f"{name} was unusually regular: off its daily pattern by {value}, against at least {usual}"
-    if signal == OFF_RELATION:
+    if signal in (OFF_PATTERN, OFF_RELATION):
         others = names[int(partner)] + (" and the other sensors" if len(names) > 2 else "")
-        return "relation", f"{name} read {value}, where about {usual} would fit {others}"
-    if signal == OFF_PATTERN:
-        return kind, f"{name} read {value}, where about {usual} is usual at this time"
+        kind, fits = (kind, "is usual at this time") if signal == OFF_PATTERN else ("relation", f"would fit {others}")
+        if length == 1:
+            return kind, f"{name} read {value}, where about {usual} {fits}"
+        gap, usual = _rounded(abs(seen), abs(expected) if seen * expected > 0 else 0.0)
+        side, bound = "above" if seen > 0 else "below", "most" if (seen > expected) == (seen > 0) else "least"
+        over = f"over about {length} readings, against at {bound} {usual} before"
+        return kind, f"{name} averaged {gap} {side} what {fits} {over}"
     bound = "above its usual highest" if seen > expected else "below its usual lowest"
     if length == 1:
         return kind, f"{name} read {value}, {bound} of {usual}"

@@ -66,10 +66,16 @@ def excess(known: Record, value: float, least_width: float) -> float:
     return max(value - known.high.limit, -value - known.low.limit) / max(width(known), least_width)
 
 
+@inline
+def is_point(known: Record) -> bool:
+    """Such a range gives no measure of how far outside a value is."""
+    return known.high.limit + known.low.limit <= _ROUNDING * abs(known.center)
+
+
 @hot
 def within(known: Record, value: float, reach: float) -> float:
-    """The value, moved to at most `reach` widths outside. A range that is still a single point gives no measure."""
-    if known.blocks < 2 or known.high.limit + known.low.limit <= _ROUNDING * abs(known.center):
+    """The value, moved to at most `reach` widths outside."""
+    if known.blocks < 2 or is_point(known):
         return value
     room = reach * width(known)
     return min(max(value, -known.low.limit - room), known.high.limit + room)

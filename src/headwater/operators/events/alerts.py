@@ -67,6 +67,8 @@ def watch(due: Ints, devices: Records, rows: Batch, turn: Turn, rules: Records, 
                 device.since, device.alerted, device.peak = NEVER, 0, -np.inf
         if due[slot] <= turn.until[i]:
             events = _fall_silent(events, due, slot, device, limits)
+        if turn.closing and not turn.ending:
+            events = _forget(events, slot, device, turn.until[i])
         start = end
     return events[queues.head(events) : queues.tail(events)]
 
@@ -94,6 +96,16 @@ def _fall_silent(events: Floats, due: Ints, slot: int, device: Record, limits: L
         return events
     device.silent_since = device.time + limits.silence
     return _say(events, slot, device, device.silent_since, known, device.silent_since, False, np.nan, 0)
+
+
+@part
+def _forget(events: Floats, slot: int, device: Record, known: int) -> Floats:
+    """An alert ends with the device's last sign of life, and its silence now."""
+    if device.alerted:
+        events = _say(events, slot, device, device.time, known, device.since, True, device.peak, device.alerted)
+    if device.silent_since != NEVER:
+        events = _say(events, slot, device, known, known, device.silent_since, True, np.nan, 0)
+    return events
 
 
 @part

@@ -109,6 +109,9 @@ class Cluster(Operator):
         results = {"scores": self.scores.blank(rows.widened(len(_NUMBER)))}
         added = results["scores"].values[-len(_NUMBER | events.SCORES) :]
         found, clusters = resmeans.watch(memory, rows, self.windows.cut(state, rows, turn), self.rules, added)
+        if turn.closing and not turn.ending and len(last := resmeans.forget(memory.device, turn)):
+            found = np.vstack([found, last]) if len(found) else last
+            found = found[np.argsort(found[:, events.SLOT], kind="stable")]
         if len(found):
             results["out"] = self._events(found)
         if len(clusters):

@@ -7,6 +7,7 @@ import numpy as np
 from headwater.core import queues
 from headwater.core.batch import Batch, Floats, Ints, Record, Records
 from headwater.core.kernel import hot, inline, kernel, part
+from headwater.core.operator import Turn
 from headwater.models import kmeans
 from headwater.models.kmeans import NO_CLUSTER, Members, Model
 from headwater.models.ranking import quantile
@@ -16,10 +17,11 @@ from headwater.operators.events import events
 DEVICE = np.dtype(
     [
         *((name, "f8") for name in ("usual", "unit", "peak", "seen", "centre")),
-        *((name, "i8") for name in ("open", "start", "cluster", "column")),
+        *((name, "i8") for name in ("open", "start", "time", "cluster", "column")),
     ]
 )
-"""A distance of `usual` scores 0, and each `unit` further adds 1. The rest is the open event, at its peak."""
+"""A distance of `usual` scores 0, and each `unit` further adds 1. `time` is the last row's. The rest is the open
+event, at its peak."""
 
 CLUSTER, COLUMN, SEEN, USUAL = range(events.CAUSE, events.CAUSE + 4)
 """Of an event row."""
@@ -66,12 +68,25 @@ def watch(memory: Memory, rows: Batch, stretches: Records, rules: Rules, out: Fl
             if row < stretch.stop:
                 found = _announce(found, device, slot, rows.time[row], rows.known[row])
             row += 1
+        if stretch.stop > stretch.start:
+            device.time = rows.time[stretch.stop - 1]
         if stretch.closes and pool.seen >= rules.fewest:
             members = kmeans.fit(model, memory.sample[slot, : pool.size], seeds.branch(stretch.seed, -1))
             clusters = _describe(clusters, model, members, stretch, pool.seen)
             _calibrate(device, members.costs)
             pool.seen = 0
     return found[queues.head(found) : queues.tail(found)], clusters[queues.head(clusters) : queues.tail(clusters)]
+
+
+@kernel
+def forget(devices: Records, turn: Turn) -> Floats:
+    """The rows that close these devices' events, at their last readings."""
+    found = queues.zeros(1, 2)
+    for i in range(len(turn.slots)):
+        device = devices[turn.slots[i]]
+        if device.open:
+            found = _announce(found, device, turn.slots[i], device.time, turn.until[i])
+    return found[queues.head(found) : queues.tail(found)]
 
 
 @hot
