@@ -71,7 +71,7 @@ def test_rows_between_the_modes_are_one_event_that_names_column_and_cluster():
     assert (opening["start"], opening["end"], closing["end"]) == (START + 700 * HOUR, None, START + 703 * HOUR)
     assert (closing["id"], closing["kind"], closing["cluster"]) == (opening["id"], "outlier", number)
     assert closing["score"] == scores["score"][701] > opening["score"]
-    assert closing["detail"] == f"y is higher than usual for the nearest cluster, {number}"
+    assert closing["detail"] == f"y read 7500, and the nearest cluster, {number}, lies at 5023."
     assert scores["alarm"].arg_true().to_list() == [700]
 
 
