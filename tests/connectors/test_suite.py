@@ -137,7 +137,8 @@ def backtest(messages):
 
 def test_every_connector_is_in_the_suite():
     live = {name for name in registry.type_names("source") if issubclass(registry.find("source", name), LiveSource)}
-    assert {name.split()[0] for name in SOURCES} == live
+    # Imports take no pushed rows, and have their own suite.
+    assert {name.split()[0] for name in SOURCES} == {n for n in live if not registry.find("source", n).follows}
     assert {name.split()[0] for name in SINKS} == set(registry.type_names("sink"))
 
 

@@ -14,12 +14,9 @@ from headwater.api.shortcut import Request, Shortcut
 from headwater.core.errors import HeadwaterError
 from headwater.core.times import describe_length, length_of, to_datetime
 from headwater.engine.backtest import Options
-from headwater.engine.intake import checked_rows
 from headwater.engine.results import Results
-from headwater.flow.flow import Flow
 from headwater.formats import names
 from headwater.formats.frames import by_key
-from headwater.formats.rows import RowReader
 from headwater.formats.writing import write_table
 from headwater.report.cleaning import all_changes, write_cleaning_report
 
@@ -138,7 +135,5 @@ def _moment_of_split(shortcut: Shortcut, split: str | float) -> str:
         return str(split).replace('"', "")
     if not 0 < share < 1:
         raise HeadwaterError(f"`split` must be a share like 0.8, or a moment like 2024-10-01, not {split}")
-    found = shortcut.readings
-    reader = RowReader("readings", found.reading, found.layout, Flow.of(shortcut.flow).context())
-    times = pl.concat(rows["time"] for piece in found.pieces for rows, _ in checked_rows(reader, piece))
-    return to_datetime(int(times.sort()[max(round(share * len(times)) - 1, 0)])).isoformat()
+    times = shortcut.times()
+    return to_datetime(int(times[max(round(share * len(times)) - 1, 0)])).isoformat()

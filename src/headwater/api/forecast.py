@@ -1,8 +1,9 @@
 """Forecasts for a fleet in one call."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import polars as pl
 from headwater.api.read import warn_of_results
 from headwater.api.run import forecast_report, run_options, write_outputs
 from headwater.api.shortcut import Found, Request, Shortcut, given
-from headwater.core.errors import HeadwaterError, SettingError, quoted
+from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
+from headwater.core.times import DAY, length_of, to_datetime
 from headwater.engine.backtest import Options
 from headwater.engine.intake import given_pieces
 from headwater.engine.results import Results
@@ -21,6 +23,9 @@ from headwater.formats.values import as_key
 from headwater.operators.learn.schedule import MOST_STEPS
 from headwater.report.scores import Scores
 from headwater.report.summary import counted
+
+_USEFUL = ["temperature", "humidity", "wind_speed", "cloud_cover", "precipitation"]
+_SERVICES = {"open_meteo": [*_USEFUL, "radiation"], "met_norway": _USEFUL, "bright_sky": [*_USEFUL, "radiation"]}
 
 
 @dataclass
@@ -35,6 +40,8 @@ class ForecastRequest(Request):
     with_: Any = ()
     with_delay: str | None = None
     ahead: Any = ()
+    weather: str | Mapping[str, Any] | None = None
+    contact: str | None = None
     until: str | None = None
     quantiles: Any = ()
     model: Any = None
@@ -107,10 +114,37 @@ def forecast_settings(shortcut: Shortcut, request: ForecastRequest) -> dict[str,
     ):
         for number, table in enumerate(tables if isinstance(tables, list | tuple) else [tables], 1):
             sides.append(_add_side(shortcut, role if number == 1 else f"{role}-{number}", table, settings))
+    sides += _add_weather(shortcut, request) if request.weather else []
     if request.step:
         shortcut.add_step("resampled", "resample", every=request.step, columns=request.target and [request.target])
     schedule = {"horizon": request.horizon, "every": request.every, "at": request.at, "for": request.for_}
     return {"target": request.target, **schedule, "with": sides}
+
+
+def _add_weather(shortcut: Shortcut, request: ForecastRequest) -> list[Any]:
+    """The entries in `with` of a service's forecasts and, where it keeps no past ones, of its observations."""
+    given_source = request.weather if isinstance(request.weather, Mapping) else {"type": request.weather}
+    service = str(given_source.get("type")).replace("-", "_")
+    if service not in _SERVICES:
+        raise HeadwaterError(f'`weather` cannot be "{service}". {suggest(service, _SERVICES)}')
+    if not (request.location or "location" in given_source):
+        raise HeadwaterError("`weather` needs a `location`, like 52.2,0.1, which is then sent to the service")
+    first, last = map(to_datetime, shortcut.times()[[0, -1]])
+    source, past = {**given_source, "type": service, **given(contact=request.contact)}, {"since": first.date()}
+    past |= {"until": last.date() + timedelta(days=15)} if last < datetime.now(UTC) - timedelta(days=30) else {}
+    sources = {"weather": source}
+    if service == "open_meteo":
+        reach = length_of(request.horizon or ("2d" if request.for_ else "1d"))
+        sources["weather"] = past | {"days_ahead": min(-(-reach // DAY), 6)} | source
+    elif service == "bright_sky":
+        sources["observed"] = past | {"observed": True, "delay": "1h"} | source
+    if service != "open_meteo":
+        shortcut.notes.append(
+            f"{service} keeps no past forecasts, so the model learns their effect only over runs with a state."
+        )
+    for name, settings in sources.items():
+        shortcut.add_import(name, settings)
+    return [{"input": name, "columns": _SERVICES[service]} for name in sources]
 
 
 def _listed(value: Any) -> Any:

@@ -43,7 +43,7 @@ def run(
 
 def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
     flow = Flow.of(flow)
-    if live := flow.live_sources.keys() - options.inputs.keys():
+    if live := flow.driving_sources.keys() - options.inputs.keys():
         raise HeadwaterError(f"source {quoted(live)} is live. Run the flow with hw.run_live, or give it an input")
     if report:
         check_writable(report)

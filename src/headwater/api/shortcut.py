@@ -13,7 +13,7 @@ from headwater.core.errors import HeadwaterError, quoted, suggest
 from headwater.core.times import LATEST
 from headwater.core.validation import validated
 from headwater.engine.backtest import Options, backtest
-from headwater.engine.intake import given_paths, given_pieces, sample_layout
+from headwater.engine.intake import checked_rows, find_pieces, given_paths, given_pieces, sample_layout
 from headwater.engine.ledger import stored_layouts
 from headwater.engine.results import Results
 from headwater.flow.document import dump_document
@@ -101,6 +101,21 @@ class Shortcut:
         self._found[name] = Found(self.flow["sources"][name], pieces, layout, reading)
         return self._found[name]
 
+    def add_import(self, name: str, settings: dict[str, Any]) -> None:
+        self.flow["sources"][name] = settings
+        flow = Flow.of(self.flow)
+        pieces, reading = find_pieces(flow, {}, flow.context(), only=name)[name], flow.sources[name].settings
+        self._found[name] = Found(settings, pieces, sample_layout(pieces, reading), reading)
+
+    def times(self) -> pl.Series:
+        """Of all readings, in microseconds and in order."""
+        found = self.readings
+        reader = RowReader("readings", found.reading, found.layout, Flow.of(self.flow).context())
+        times = [rows["time"] for piece in found.pieces for rows, _ in checked_rows(reader, piece) if rows.height]
+        if not times:
+            raise HeadwaterError(f"there are no readings in {found.where}")
+        return pl.concat(times).sort()
+
     def declare_kinds(self, columns: Mapping[str, Sequence[str]], cure: str) -> dict[str, str]:
         """Give the readings' columns the requested kinds, and find counters among some others.
 
@@ -181,7 +196,10 @@ class Shortcut:
             return component | ({"path": moved(component["path"])} if "path" in component else {})
 
         flow = self.flow | ({"devices": moved(self.flow["devices"])} if "devices" in self.flow else {})
-        flow["sources"] = {name: kept(s) | self.inferred(name, results) for name, s in flow["sources"].items()}
+        flow["sources"] = {
+            name: kept(s) | (self.inferred(name, results) if s["type"] in ("file", "input") else {})
+            for name, s in flow["sources"].items()
+        }
         flow["sinks"] = {name: kept(sink) for name, sink in flow["sinks"].items()}
         return {folder / "flow.yaml": dump_document(as_plain(flow))}
 

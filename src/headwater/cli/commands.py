@@ -51,7 +51,7 @@ def run(
     from headwater.flow.flow import Flow
 
     checked, inputs = Flow.of(flow), _inputs(input)
-    live = bool(checked.live_sources.keys() - inputs.keys())
+    live = bool(checked.driving_sources.keys() - inputs.keys())
     for option, value in ({"report": report, "threads": threads} if live else {"metrics": metrics}).items():
         if value is not None:
             raise HeadwaterError(f"--{option} is for {'runs on files' if live else 'live runs'}, and this is none")

@@ -106,6 +106,8 @@ class Place:
 
     Args:
         with_: A file of weather, measured or forecast, or of other covariates. Repeatable.
+        weather: Fetch the weather for --location from open-meteo, met-norway or bright-sky.
+        contact: Your email address, which met-norway demands.
         with_delay: How long after their time, or their issue, those rows become known.
         ahead: A file that is known in advance, such as a tariff or a shift plan. Repeatable.
         holidays: Whose public holidays apply, like SE or GB-ENG.
@@ -115,6 +117,8 @@ class Place:
     """
 
     with_: tuple[str, ...] = ()
+    weather: str | None = None
+    contact: str | None = None
     with_delay: str | None = None
     ahead: tuple[str, ...] = ()
     holidays: str | None = None

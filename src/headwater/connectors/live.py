@@ -16,8 +16,9 @@ from headwater.connectors.protocol import Sink, SinkSettings, Source
 from headwater.connectors.store_source import stored_piece
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
-from headwater.core.schema import Schema
+from headwater.core.schema import Kind, Schema
 from headwater.core.settings import Settings, Several
+from headwater.formats.dialects import Dialect, kind_in
 from headwater.formats.encoding import Message, as_messages, columns_of_frame
 from headwater.formats.messages import Labels, Messages
 from headwater.formats.piece import Piece
@@ -121,12 +122,19 @@ class LiveSettings(ReadingSettings):
 class MessageSettings(LiveSettings):
     max_size: ByteSize = Field("1MB", validate_default=True)
     """A larger message is rejected."""
+    messages: Dialect | None = None
+    """For messages as [such devices](live.md#devices-messages) send them. By default, plain JSON or bare values."""
+
+    def usual_kind(self, column: str) -> Kind | None:
+        return kind_in(self.messages, column) if self.messages else None
 
 
 class LiveSource(Source):
     Settings: ClassVar[type[LiveSettings]]
     keeps_past: ClassVar[bool] = False
     """Whether the other side keeps its messages. Then only receipts are logged, for `Feed.recall`."""
+    follows: ClassVar[bool] = False
+    """Whether it is live only in a flow that is live anyway, or if its setting `live` says so."""
     names_keys: bool = False
     """Whether its labels give every message a key."""
 

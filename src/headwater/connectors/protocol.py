@@ -16,6 +16,8 @@ from headwater.formats.settings import ReadingSettings
 
 class Source(ABC):
     Settings: ClassVar[type[ReadingSettings]]
+    credit: str = ""
+    """What must be said where its data is shown."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings, self.context = settings, context

@@ -105,8 +105,19 @@ class Flow:
         return self.settings.name or (self.file.stem if self.file else "flow")
 
     @cached_property
+    def driving_sources(self) -> dict[str, Component]:
+        """Those that make it live."""
+        able = {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
+        return {name: source for name, source in able.items() if not source.code.follows or source.settings.live}
+
+    @cached_property
     def live_sources(self) -> dict[str, Component]:
-        return {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
+        able = {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
+        return able if self.driving_sources else {}
+
+    def credits(self) -> list[str]:
+        said = (source.code(source.settings, self.context()).credit for source in self.sources.values())
+        return list(dict.fromkeys(filter(None, said)))
 
     @cached_property
     def document(self) -> dict[str, Any]:

@@ -9,14 +9,20 @@ ROLES: tuple[Role, ...] = ("source", "step", "sink")
 
 _BUILT_IN: dict[Role, dict[str, str]] = {
     "source": {
+        "bright_sky": "connectors.imports.bright_sky:BrightSky",
+        "dwd_pollen": "connectors.imports.dwd_pollen:DwdPollen",
         "file": "connectors.file_source:FileSource",
         "folder": "connectors.folder_source:FolderSource",
         "input": "connectors.input_source:InputSource",
+        "json_url": "connectors.imports.json_url:JsonUrl",
         "kafka": "connectors.kafka.source:KafkaSource",
+        "met_norway": "connectors.imports.met_norway:MetNorway",
         "mqtt": "connectors.mqtt.source:MqttSource",
+        "open_meteo": "connectors.imports.open_meteo:OpenMeteo",
         "simulate": "connectors.simulate:Simulate",
         "stdin": "connectors.stdio:StdinSource",
         "store": "connectors.store_source:StoreSource",
+        "uba_air": "connectors.imports.uba_air:UbaAir",
     },
     "step": {
         "calendar": "operators.features.calendar:Calendar",

@@ -63,7 +63,7 @@ class TableLayout:
 
         def column(name: str, type_: ValueType) -> Column:
             usual = "gauge" if type_ in ("number", "integer") else "state"
-            kind = reading.columns.get(name, ColumnSettings()).kind or usual
+            kind = reading.columns.get(name, ColumnSettings()).kind or reading.usual_kind(name) or usual
             return Column("state" if on_change and kind == "gauge" else kind, type_)  # type: ignore[arg-type]
 
         return Schema(

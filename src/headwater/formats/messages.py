@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from headwater.core.times import to_datetime
+from headwater.core.times import SECOND, to_datetime
+from headwater.formats.dialects import rows_in
 from headwater.formats.frames import UTC_TIME
 from headwater.formats.nested import as_series, flat, parse_json
 from headwater.formats.records import records
@@ -94,11 +95,14 @@ class Decoder:
         )
         self._words_count = bare.get(self._bare or "") == "text"
         self._ignored = re.compile("|".join(f"{re.escape(name)}(\\..*)?" for name in (*reading.ignore, ROW_ID)), re.S)
+        self._dialect: Any = getattr(reading, "messages", None)
         self.stamps = ["time", "issued", *filter(None, [reading.arrived])]
 
     def cells(self, messages: Messages, places: range, arrival: int) -> Cells:
         topics = {topic: self._labels(topic) for topic in set(messages.topics[places.start : places.stop])}
-        documents, rows, faults = self._documents(messages, places, topics)
+        documents, rows, faults = (
+            self._in_dialect(messages, places, arrival) if self._dialect else self._documents(messages, places, topics)
+        )
         fields = {name: cells for name, cells in flat(documents).items() if not self._ignored.fullmatch(name)}
         key, key_origin = self._keys(fields, messages, rows, topics)
         time, time_origin = self._stamps(fields, self.reading.time, "time")
@@ -153,6 +157,21 @@ class Decoder:
                 for one in several:
                     documents.append({(column if column and name == "value" else name): v for name, v in one.items()})
                     rows.append(place)
+        return documents, rows, faults
+
+    def _in_dialect(
+        self, messages: Messages, places: range, arrival: int
+    ) -> tuple[list[dict[str, Any]], list[int] | range, dict[int, str]]:
+        documents, rows, faults = list[dict[str, Any]](), list[int](), dict[int, str]()
+        for place in places:
+            now = (messages.stamps[place] if messages.stamps else arrival) / SECOND
+            if place in messages.sizes:
+                faults[place] = "message too large"
+            elif found := rows_in(self._dialect, messages.payloads[place], messages.topics[place], now):
+                documents += found
+                rows += [place] * len(found)
+            else:
+                faults[place] = "unreadable message" if found is None else "no values"
         return documents, rows, faults
 
     def _keys(

@@ -120,6 +120,10 @@ class ReadingSettings(FileSettings):
     """What to do with undeclared values like -999 and 65535 that are far from their device's other readings. A column
     with a `min` or a `max` keeps them."""
 
+    def usual_kind(self, column: str) -> Kind | None:
+        """What the source itself knows of a column."""
+        return None
+
     @model_validator(mode="after")
     def _one_way_to_become_known(self) -> Self:
         ways = [self.arrived is not None, self.known_ahead, self.delay != "0s"]

@@ -74,6 +74,8 @@ class LiveRun:
             self._devices_at_start = len(saver.processor.engine.keys.slots)
             for outbox in saver.outboxes.values():
                 outbox.start()
+            for credit in self.flow.credits():
+                logger.info(credit)
             logger.info(f"running. The state is in {self.folder.path}")
             while not (self.options.stop.is_set() or (intake.ended and self._all_sent(saver))):
                 self._turn(intake, saver)

@@ -29,6 +29,7 @@ def write_page(path: Path, kind: str, results: Results, data: dict[str, Any], **
         local=lambda stamp: f"{stamp.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}",
         rows_read=results.rows_read,
         notes=results.notes,
+        credits=results.ledger.plan.flow.credits(),
         data={"zone": zone, **data},
         style=_asset("page.css"),
         script=_asset("page.js") + _asset(f"{kind}.js"),

@@ -32,6 +32,7 @@ def reading_lines(results: Results) -> list[tuple[str, str]]:
         f'{counted(count, "row" if whole else "value")} of "{source}": {reason}'
         for source, reason, whole, count in rejected_counts(results).rows()
     ]
+    lines += [("Data", credit) for credit in results.ledger.plan.flow.credits()]
     return lines + [("" if place else "Rejected", reason) for place, reason in enumerate(reasons[:8] or ["nothing"])]
 
 

@@ -54,16 +54,20 @@ def _points(tags: dict[str, None], lines: list[bytes], first: int) -> pl.DataFra
     """Lines with the same series and time are one point."""
     points: dict[Any, dict[str, Any]] = {}
     for number, line in enumerate((raw.decode(errors="replace").strip() for raw in lines), first):
-        if found := _LINE.fullmatch(line):
-            series = _series(found[1])
+        if found := point_of(line):
+            series, time, fields = found
             tags.update(dict.fromkeys(series))
-            point = points.setdefault(
-                (found[1], found["time"] or number), {LINE: number, "time": found["time"], **series}
-            )
-            point |= {_unescaped(name): _value(cell) for name, cell in _PAIR.findall(found[2])}
+            points.setdefault((*series.items(), time or number), {LINE: number, "time": time, **series}).update(fields)
         elif line and line[0] != "#":
             points[number] = {LINE: number, FAULT: "unreadable line"}
     return _frame(list(points.values()), tags)
+
+
+def point_of(line: str) -> tuple[dict[str, str], str | None, dict[str, Any]] | None:
+    """A line's measurement and tags, its stamp, and its fields."""
+    if not (found := _LINE.fullmatch(line)):
+        return None
+    return _series(found[1]), found["time"], {_unescaped(name): _value(cell) for name, cell in _PAIR.findall(found[2])}
 
 
 @lru_cache(100_000)

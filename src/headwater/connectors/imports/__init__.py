@@ -1,0 +1,1 @@
+"""Sources that fetch from services on the web: one file for each."""

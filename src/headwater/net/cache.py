@@ -1,0 +1,75 @@
+"""Fetches a document no more often than its server allows, even across runs."""
+
+import hashlib
+import os
+import time
+import uuid
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import msgspec
+
+from headwater.net.http import Client, RequestError
+
+_KEPT = 30 * 86_400  # seconds
+_LONGEST_WAIT = 86_400
+
+
+class Document(msgspec.Struct):
+    content: bytes = b""
+    fetched: float = 0
+    """When this content was first seen, in seconds since 1970."""
+    expires: float = 0
+    validators: dict[str, str] = {}
+    """The headers with which to ask whether it has changed."""
+    refusal: str = ""
+    """Why the server is not to be asked before `expires`."""
+
+
+def fetch(client: Client, url: str, fresh_for: float) -> Document:
+    """`fresh_for` is how many seconds a reply lasts at least."""
+    file = _folder() / hashlib.sha256(url.encode()).hexdigest()[:32]
+    try:
+        old = msgspec.msgpack.decode(file.read_bytes(), type=Document)
+    except (OSError, ValueError):
+        old = Document()
+    if time.time() < old.expires:
+        if old.refusal:
+            raise RequestError(old.refusal, wait=old.expires - time.time())
+        return old
+    try:
+        reply = client.get(url, old.validators)
+    except RequestError as error:
+        if error.wait:
+            _keep(file, msgspec.structs.replace(old, expires=time.time() + error.wait, refusal=str(error)))
+        raise
+    now, asked = time.time(), {"If-Modified-Since": "Last-Modified", "If-None-Match": "ETag"}
+    validators = {name: reply.headers[answer] for name, answer in asked.items() if answer in reply.headers}
+    expires = now + max(fresh_for, min(_moment(reply.headers.get("Expires")) - now, _LONGEST_WAIT))
+    if reply.status == 304 or reply.content == old.content:
+        return _keep(file, Document(old.content, old.fetched, expires, old.validators | validators))
+    return _keep(file, Document(reply.content, now, expires, validators))
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headwater", "replies").expanduser()
+
+
+def _moment(header: str | None) -> float:
+    try:
+        return parsedate_to_datetime(header).timestamp() if header else 0
+    except ValueError:
+        return 0
+
+
+def _keep(file: Path, document: Document) -> Document:
+    with suppress(OSError):  # without a cache it only asks more often
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        part = file.with_name(uuid.uuid4().hex)
+        part.write_bytes(msgspec.msgpack.encode(document))
+        part.replace(file)
+        for other in file.parent.iterdir():
+            if other.stat().st_mtime < time.time() - _KEPT:
+                other.unlink()
+    return document
