@@ -96,14 +96,16 @@ def _add_steps(shortcut: Shortcut, request: DetectRequest, clusters: bool) -> No
         )
     own = dict.fromkeys(numbers, found.layout.numbers) if found.layout.wide else {name: [name] for name in numbers}
     kinds = shortcut.declare_kinds(own, ", and its rise is watched")
-    shortcut.add_step("faults", "health", columns=request.columns)
+    shortcut.add_step("faults", "health", columns=request.columns, at_end=True)
     judged = "readings"
     if request.every:
         shortcut.add_step(judged := "resampled", "resample", input="readings", every=request.every)
     elif "counter" in kinds.values():
         shortcut.add_step(judged := "rates", "counter", input="readings", gives="rate")
     columns = {"input": judged, "columns": request.columns}
-    shortcut.add_step("anomalies", "detect", **columns, train=request.train, sensitivity=request.sensitivity)
+    shortcut.add_step(
+        "anomalies", "detect", **columns, train=request.train, sensitivity=request.sensitivity, at_end=True
+    )
     if clusters:
         shortcut.add_step("patterns", "cluster", **columns)
     shortcut.add_step("events", "shortlist", input="faults", others=["anomalies"], once=True)
