@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler as NumbaCompiler
 from numba.core.runtime import rtsys
 
 from headwater.core.compiler import Compiler
@@ -75,9 +77,28 @@ def inline(function: F) -> F:
     return _inner(function, _nrt=False, forceinline=True)
 
 
+class _OnlyLinked(JITCodeLibrary):
+    """Each kernel gets a copy of the functions that it calls, so their own machine code would never run."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+
+class _InnerCompiler(NumbaCompiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _OnlyLinked(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.flags.no_compile = True
+        # Callers find its code under its entry point, for which any built-in method of its own will do.
+        result = super().compile_extra(function)._replace(entry_point=object().__dir__)
+        result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
+
+
 def _inner(function: F, forceinline: bool = False, **options: bool) -> F:
     # Unless told, a function takes `forceinline` from whichever caller is compiled first.
-    compiled = numba.njit(no_cpython_wrapper=True, forceinline=forceinline, **_OPTIONS, **options)(function)
+    own = {"no_cpython_wrapper": True, "forceinline": forceinline, "pipeline_class": _InnerCompiler}
+    compiled = numba.njit(**own, **_OPTIONS, **options)(function)
     # Left to itself, Numba compiles a function once more for each constant that it is called with.
     typed = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: typed(tuple(map(numba.types.unliteral, args)), kws)

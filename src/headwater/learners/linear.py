@@ -20,7 +20,7 @@ class LeastSquares(Learner):
     """
 
     class Settings(base.Settings):
-        memory: int = Field(5000, ge=10)
+        memory: int = Field(500, ge=10)
         """About how many rows it remembers; at least four for each feature."""
         penalty: float = Field(0.1, ge=1e-6, le=1e6)
         """How many rows' worth of belief it keeps that each weight is zero."""
@@ -55,6 +55,8 @@ class Logistic(LeastSquares):
     """
 
     class Settings(LeastSquares.Settings):
+        memory: int = Field(5000, ge=10)
+        """About how many rows it remembers; at least four for each feature."""
         penalty: float = Field(1.0, ge=1e-6, le=1e6)
         """How many rows' worth of belief it keeps that each weight is zero."""
 

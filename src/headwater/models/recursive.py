@@ -17,6 +17,7 @@ FIT = np.dtype([("lessons", "f8"), ("origin", "f8"), ("usual_error", "f8")])
 
 _CONSTANT_VARIANCE, _LOGIT_VARIANCE = 1e4, 10.0
 _OUTLYING, _ERROR_RATE = 4.0, 0.02  # usual errors: a larger one counts for less, as in Huber's loss
+_RESTLESS = 50.0  # the constant follows this many times faster than the rest, since sensors' errors come in runs
 _LEAST_SLOPE, _LARGEST_LOGIT = 0.02, 30.0
 
 
@@ -85,6 +86,7 @@ def _learn(
             say = max(guess * (1 - guess), _LEAST_SLOPE)
             error /= say
         else:
+            covariance[output, -1, -1] += (_RESTLESS * (1 - rules.kept)) ** 2
             fit.usual_error += max(_ERROR_RATE, 1 / fit.lessons) * (abs(error) - fit.usual_error)
             if fit.lessons > 2 * len(point) and abs(error) > _OUTLYING * fit.usual_error:
                 say = (_OUTLYING * fit.usual_error / error) ** 2

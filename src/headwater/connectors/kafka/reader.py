@@ -148,13 +148,13 @@ class Reader(Feed):
         topics = self._consumer.list_topics(timeout=patience).topics
         lanes = [f"{name}/{p}" for name, topic in topics.items() if self._wanted(name) for p in topic.partitions]
         skipping = self._skips_past and _BEGUN not in self._offsets and _BEGUN not in self._next
-        ends, anew = {}, self._made_anew({lane.rpartition("/")[0] for lane in lanes if lane not in self._next})
-        for lane in lanes:
-            if lane not in self._next or self.problem or mark > self._ends[0]:
-                low, ends[lane] = self._consumer.get_watermark_offsets(self._partition(lane), patience)
-                if lane not in self._next:
-                    offset = self._offsets.get(lane, ends[lane] if skipping else low)
-                    self._begin(lane, low if anew[lane.rpartition("/")[0]].notice else offset, low, ends[lane])
+        new, library = [lane for lane in lanes if lane not in self._next], self._cluster.library
+        anew = self._made_anew({lane.rpartition("/")[0] for lane in new})
+        lows = self._bounds(new, library.OFFSET_BEGINNING, patience)
+        ends = self._bounds(lanes if self.problem or mark > self._ends[0] else new, library.OFFSET_END, patience)
+        for lane, low in lows.items():
+            offset = self._offsets.get(lane, ends[lane] if skipping else low)
+            self._begin(lane, low if anew[lane.rpartition("/")[0]].notice else offset, low, ends[lane])
         for delivery in anew.values():
             self._deliver(delivery)
         if _BEGUN not in self._next:
@@ -166,6 +166,14 @@ class Reader(Feed):
         if self._group and (offsets := [self._partition(*lane) for lane in self._offsets.items() if lane[0] in lanes]):
             self._consumer.commit(offsets=offsets, asynchronous=True)
         self._wake()
+
+    def _bounds(self, lanes: list[str], which: int, patience: float) -> dict[str, int]:
+        """In one request, since each has to wait behind a fetch."""
+        asked = [self._partition(lane, which) for lane in lanes]
+        found = self._consumer.offsets_for_times(asked, patience) if lanes else []
+        for failed in (partition for partition in found if partition.error):
+            raise self._cluster.library.KafkaException(failed.error)
+        return {f"{partition.topic}/{partition.partition}": partition.offset for partition in found}
 
     def _made_anew(self, topics: Collection[str]) -> dict[str, Delivery]:
         """For each topic a receipt of its id, with a notice if that has changed: then its offsets mean nothing."""
