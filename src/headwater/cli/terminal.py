@@ -66,7 +66,7 @@ def compiling_announced() -> Iterator[None]:
     @cache
     def announce() -> None:
         status_line("")
-        print("Compiling for this machine. That takes up to 30 seconds, and happens only once.", file=sys.stderr)
+        print("Compiling for this machine. That takes about half a minute, and happens only once.", file=sys.stderr)
 
     with on_compile(announce):
         yield
