@@ -32,8 +32,9 @@ def darken(devices: Records, agenda: Agenda, dark_lessons: Flags, dark_questions
             _learn(device, abs(agenda.lessons.value[lesson]), dark_lessons[lesson])
         if i < len(agenda.issues) and _is_solar(devices[agenda.issues[i].slot]):
             for question in range(agenda.issues[i].first, agenda.issues[i].first + agenda.issues[i].count):
-                for answer in (MEDIAN, MEAN, LOWER, UPPER):
-                    agenda.answers[answer, question] *= not dark_questions[question]
+                if dark_questions[question]:
+                    for answer in (MEDIAN, MEAN, LOWER, UPPER):
+                        agenda.answers[answer, question] = 0.0
 
 
 @hot
@@ -46,10 +47,10 @@ def _is_solar(device: Record) -> bool:
 
 @hot
 def _learn(device: Record, size: float, dark: bool) -> None:
-    if dark:
+    if dark and device.days > 1:  # the first reading has no step yet, and so passes for a whole day
         device.nights = min(device.nights + 1, _MEMORY)
         device.lit += ((size > _NOTHING * device.day_size) - device.lit) / max(device.nights, 1 / _MOST_LIT / 2)
-    else:
+    elif not dark:
         device.days = min(device.days + 1, _MEMORY)
         size = min(size, _LARGEST * device.day_size) if device.day_size > 0 and device.days > _FEWEST else size
         device.day_size += (size - device.day_size) / device.days

@@ -1,7 +1,8 @@
 """Recursive least squares with forgetting, and the same steps for a logistic model, as in an extended Kalman filter.
 
 Forgetting alone lets the covariance grow without bound in directions that the data do not explore. So each weight is
-also observed to be zero now and then, which keeps up a ridge in proportion to its feature's variance.
+also observed now and then, which keeps up a ridge in proportion to its feature's variance. It is observed as zero while
+that variance is new, and later as itself, so that what a rare flag has taught is not lost.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ FIT = np.dtype([("lessons", "f8"), ("origin", "f8"), ("usual_error", "f8")])
 _CONSTANT_VARIANCE, _LOGIT_VARIANCE = 1e4, 10.0
 _OUTLYING, _ERROR_RATE = 4.0, 0.02  # usual errors: a larger one counts for less, as in Huber's loss
 _RESTLESS = 50.0  # the constant follows this many times faster than the rest, since sensors' errors come in runs
+_LEAP = 4.0  # times the ridge: forgetting alone does not leave it so far behind
 _LEAST_SLOPE, _LARGEST_LOGIT = 0.02, 30.0
 
 
@@ -27,7 +29,7 @@ class Memory(NamedTuple):
     fit: Records
     scaler: Floats
     ridge: Floats
-    """[feature]: the precision that each weight still has from being observed as zero."""
+    """[feature]: the precision that each weight still has from being observed."""
     weights: Floats
     """[output, feature]"""
     covariance: Floats
@@ -127,14 +129,15 @@ def _keep_ridge(
                 if ridge[i] == 0:  # the feature has never varied
                     covariance[output, i, i] = 1 / wanted
                 else:
-                    _observe_zero(weights[output], covariance[output], i, 1 / (wanted - ridge[i]), room)
+                    seen = 0.0 if _LEAP * ridge[i] < wanted else weights[output, i]
+                    _observe_weight(weights[output], covariance[output], i, seen, 1 / (wanted - ridge[i]), room)
             ridge[i] = wanted
 
 
 @hot
-def _observe_zero(weights: Floats, covariance: Floats, own: int, noise: float, column: Floats) -> None:
+def _observe_weight(weights: Floats, covariance: Floats, own: int, seen: float, noise: float, column: Floats) -> None:
     """Its own row is scaled and not subtracted from, which stays exact however small the noise is."""
-    variance, weight = covariance[own, own] + noise, weights[own]
+    variance, weight = covariance[own, own] + noise, weights[own] - seen
     for i in range(len(weights)):
         column[i] = covariance[own, i]
     for i in range(len(weights)):
@@ -143,4 +146,4 @@ def _observe_zero(weights: Floats, covariance: Floats, own: int, noise: float, c
             covariance[i, j] -= column[i] * column[j] / variance
     for i in range(len(weights)):
         covariance[own, i] = covariance[i, own] = column[i] * noise / variance
-    weights[own] = weight * noise / variance
+    weights[own] = seen + weight * noise / variance

@@ -26,7 +26,7 @@ class BrightSky(Import):
     """The German weather service's [forecasts or observations](imports.md), through Bright Sky.
 
     ```yaml
-    weather: {type: bright_sky, location: "52.52,13.41", observed: true, since: 2025-01-01}
+    weather: {type: bright_sky, location: "52.52,13.41", observed: true, since: "2025-01-01"}
     ```
     """
 

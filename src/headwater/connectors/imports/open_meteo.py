@@ -31,7 +31,7 @@ class OpenMeteo(Import):
     Without an `api_key`, the service is for non-commercial use only.
 
     ```yaml
-    weather: {type: open_meteo, location: "52.2,0.1", since: 2025-01-01}
+    weather: {type: open_meteo, location: "52.2,0.1", since: "2025-01-01"}
     ```
     """
 
