@@ -95,3 +95,10 @@ def test_a_counter_is_watched_by_its_rate():
     with pytest.warns(UserWarning, match="running total"):
         events = hw.detect(rows.filter(~pl.col("time").is_between(CODE, CODE + 2 * HOUR))).events
     assert events.filter(pl.col("kind") != "silent")["start"].to_list() == [SPIKE]
+
+
+def test_an_error_code_does_not_take_over_another_sensors_anomaly():
+    shifted = pl.col("time") >= CODE - 10 * HOUR
+    rows = fleet().filter(key=ODD).with_columns(pl.col("load") + 30 * shifted)
+    events = hw.detect(rows).events.filter(pl.col("start").is_between(CODE - 10 * HOUR, CODE))
+    assert events.select("sensor", "start").rows() == [("load", CODE - 10 * HOUR), ("heat", CODE)]

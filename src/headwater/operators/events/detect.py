@@ -36,6 +36,7 @@ _EPISODE = np.dtype(
 _REST, _FROZEN_REST = 24, 4  # calm rows that close an event
 _HOLDING = 0.75  # the score that keeps an event going
 _BITS = 63  # more sensors than this share theirs
+_SETTLED = 6  # strange rows
 _WORSE = 3.0  # times an event's peak: after a calm row, this is an event of its own
 
 
@@ -135,7 +136,7 @@ def _merge(
             time, known, score = rows.time[row], rows.known[row], findings[row].score
             episode.born, episode.time = min(episode.born, time), time
             if episode.start != NEVER and _closes(episode, findings[row], frozen):
-                found = _say(found, slot, known, episode, float(episode.end))
+                found = _say(found, slot, known, episode, float(episode.end if episode.calm else time))
                 episode.start, episode.involved = NEVER, 0 if _has_rested(episode, frozen) else episode.involved
             opens = episode.start == NEVER and score >= 1
             if opens:
@@ -157,8 +158,11 @@ def _merge(
 
 @hot
 def _closes(episode: Record, finding: Record, frozen: bool) -> bool:
-    if not episode.calm or episode.time <= episode.start:  # two events of one start would share their id
+    if episode.time <= episode.start:  # two events of one start would share their id
         return False
+    if not episode.calm:  # a far worse finding elsewhere would take a settled event's place in its sentence
+        is_other = not _sensors_of(episode.cause) & _sensors_of(finding)
+        return not frozen and is_other and episode.strange >= _SETTLED and finding.score > _WORSE * episode.peak
     is_elsewhere = finding.score >= 1 and not episode.involved & _sensors_of(finding)
     return is_elsewhere or _has_rested(episode, frozen) or (not frozen and finding.score > _WORSE * episode.peak)
 
