@@ -105,15 +105,18 @@ class Flow:
         return self.settings.name or (self.file.stem if self.file else "flow")
 
     @cached_property
+    def _able_to_be_live(self) -> dict[str, Component]:
+        return {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
+
+    @cached_property
     def driving_sources(self) -> dict[str, Component]:
         """Those that make it live."""
-        able = {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
-        return {name: source for name, source in able.items() if not source.code.follows or source.settings.live}
+        able = self._able_to_be_live.items()
+        return {name: source for name, source in able if not source.code.follows or source.settings.live}
 
     @cached_property
     def live_sources(self) -> dict[str, Component]:
-        able = {name: source for name, source in self.sources.items() if issubclass(source.code, LiveSource)}
-        return able if self.driving_sources else {}
+        return self._able_to_be_live if self.driving_sources else {}
 
     def credits(self) -> list[str]:
         said = (source.code(source.settings, self.context()).credit for source in self.sources.values())
