@@ -9,8 +9,8 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -
 demo: .venv/has-demo
 	$(BIN)/headwater demo
 
-# The tests of Kafka need its server, which takes Java 17 and Maven. Without those they are skipped.
-test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka)
+# Kafka takes Java 17 and Maven, and Home Assistant a newer Python from micromamba. Without those, their tests are skipped.
+test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka) $(if $(shell command -v micromamba),.tools/home-assistant)
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/has-lint
@@ -39,6 +39,13 @@ constraints: $(UV)
 	mvn --quiet --batch-mode --file $^ dependency:copy-dependencies -DoutputDirectory=$(abspath $@.part)
 	mv $@.part $@
 
+.tools/home-assistant: | $(UV)
+	rm -rf $@.python
+	micromamba create --quiet --yes --prefix $(abspath $@.python) --override-channels --channel conda-forge python=3.14
+	$(UV) venv --quiet --clear --relocatable --python $@.python/bin/python $@.part
+	$(UV) pip install --quiet --python $@.part/bin/python homeassistant==2026.12.4 paho-mqtt==2.1.0 aiohasupervisor==0.11.0
+	mv $@.part $@
+
 # Quix Streams, a peer, needs other versions of some libraries than we do.
 .tools/quix: | $(UV)
 	$(UV) venv --quiet --python .tools/bin/python $@
@@ -55,7 +62,7 @@ $(UV):
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[batch,demo,graph,kafka,sql]"
+	$(INSTALL) --editable ".[batch,demo,graph,kafka,postgres,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

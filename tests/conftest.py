@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 import running
 import servers
+import services
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -36,6 +37,42 @@ def kafka():
         yield server
 
 
+@pytest.fixture(scope="session")
+def influx():
+    if not shutil.which("influxd"):
+        pytest.skip("InfluxDB is not installed. On Debian: apt install influxdb")
+    with services.Influx() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not services.POSTGRES:
+        pytest.skip("PostgreSQL is not installed. On Debian: apt install postgresql")
+    with services.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def home_assistant(mosquitto, monkeypatch):
+    if not services.HOME_ASSISTANT.exists():
+        pytest.skip("Home Assistant is not installed. With micromamba, `make test` fetches it")
+    with services.HomeAssistant(mosquitto()) as server:
+        monkeypatch.setenv("HA_TOKEN", server.token)
+        yield server
+
+
+@pytest.fixture
+def web():
+    with services.Web() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def secret(monkeypatch):
+    monkeypatch.setenv("SECRET", servers.PASSWORD)
+
+
 @pytest.fixture
 def live(tmp_path):
     """Starts live runs in threads, or as processes, on one state folder."""
@@ -47,7 +84,7 @@ def live(tmp_path):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"mosquitto", "kafka"} & set(item.fixturenames):
+        if {"mosquitto", "kafka", "influx", "postgres"} & set(item.fixturenames):
             item.add_marker(pytest.mark.integration)
 
 

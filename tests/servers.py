@@ -44,6 +44,8 @@ def from_messages(payloads):
 
 
 class Server:
+    user = None
+
     def __init__(self):
         self.folder, self.port, self.process = Path(tempfile.mkdtemp(prefix="broker-")), free_port(), None
         authority = trustme.CA()
@@ -63,7 +65,7 @@ class Server:
 
     def start(self):
         with (self.folder / "output").open("a") as output:
-            self.process = subprocess.Popen(self.command, stdout=output, stderr=output, cwd=self.folder)
+            self.process = subprocess.Popen(self.command, stdout=output, stderr=output, cwd=self.folder, user=self.user)
         eventually(self._listens, 90)
 
     def stop(self):

@@ -1,11 +1,7 @@
 """Every import against a local server, with replies in the shapes of the real services."""
 
-import json
-import threading
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import polars as pl
@@ -16,38 +12,18 @@ from servers import eventually, free_port
 
 import headwater as hw
 from headwater.cli import main
-from headwater.connectors.live import LiveSource
+from headwater.connectors.imports.base import Import
 from headwater.flow import registry
 
 NOW = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
 SOON = NOW + 2 * HOUR
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        query = dict(parse_qsl(urlsplit(self.path).query))
-        self.server.asked.append((query, self.headers))
-        reply = self.server.reply(query) if callable(self.server.reply) else self.server.reply
-        self.send_response(self.server.status)
-        for header in self.server.headers.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def service(tmp_path, monkeypatch):
+def service(web, tmp_path, monkeypatch):
     monkeypatch.setattr("headwater.net.cache._folder", lambda: tmp_path / "cache")
     monkeypatch.setattr("headwater.connectors.imports.base._RETRIES", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.asked, server.status, server.headers, server.reply = [], 200, {}, {}
-        server.url = f"http://127.0.0.1:{server.server_port}/data"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+    return web
 
 
 def met(temperature=5.5, issued=NOW):
@@ -109,7 +85,7 @@ def flow(service, name, **settings):
 
 def test_every_import_is_in_the_suite():
     codes = {name: registry.find("source", name) for name in registry.type_names("source")}
-    assert IMPORTS.keys() == {name for name, code in codes.items() if issubclass(code, LiveSource) and code.follows}
+    assert IMPORTS.keys() == {name for name, code in codes.items() if issubclass(code, Import)}
 
 
 @pytest.mark.parametrize("name", IMPORTS)
@@ -206,7 +182,19 @@ def test_forecast_fetches_past_forecasts_and_tomorrows(service, tmp_path, capsys
     errors = out["forecast"] - pl.Series([50 - 2 * heat[time] for time in out["time"]])
     assert out["time"].max() >= NOW + DAY and errors.abs().mean() < 1 and errors.tail(20).abs().mean() < 1
     assert "Open-Meteo.com" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert hw.run(tmp_path / "flow.yaml", {"readings": rows})["weather"].height > 2 * 24 * 60
+    forecasts = hw.run(tmp_path / "flow.yaml", {"readings": rows})["weather"]
+    assert forecasts.height > 2 * 24 * 60
+
+    # A day without the service costs accuracy for as long as no forecast reaches, and nothing after it.
+    down = (NOW - 8 * DAY).replace(hour=0)
+    lacking = forecasts.filter(~pl.col("time").is_between(down, down + DAY, "right"))
+    out = hw.forecast(rows, with_=lacking, location="52.2,0.1").with_columns(
+        error=abs(pl.col("forecast") - pl.col("actual"))
+    )
+    during, after = (
+        out.filter(pl.col("time").is_between(down + d * DAY, down + (d + 1) * DAY, "right")) for d in (0, 3)
+    )
+    assert during["error"].count() == 24 and 2 < during["error"].mean() < 15 and after["error"].mean() < 1.5
 
     rows.write_csv(tmp_path / "rows.csv")
     assert main(["forecast", str(tmp_path / "rows.csv"), "--weather=open-meteo"]) == 2

@@ -157,7 +157,7 @@ def test_odd_names_and_a_result_too_large_for_the_broker_block_nothing(mosquitto
     broker.publish("in", reading(0) | odd, reading(0) | odd, reading(1) | odd | {"note": "x" * 500}, reading(2) | odd)
     assert run.rows("rows", 3)["* (field)"].to_list() == [1, 1, 1]
     eventually(lambda: len(heard) == 2)
-    assert "x" * 500 in (run.state / "sinks/out/too-large.jsonl").read_text()
+    assert "x" * 500 in (run.state / "sinks/out/refused.txt").read_text()
 
 
 @pytest.mark.parametrize("topics", [["z/+", "z/#"], ["z/#", "z"], ["+/a", "b/{key}"]])

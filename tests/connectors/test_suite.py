@@ -4,15 +4,18 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
+import httpx
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sample import MINUTE, START, assert_same
-from servers import eventually, from_messages
+from servers import eventually, free_port, from_messages, payload
+from services import WebSockets
 
 import headwater as hw
-from headwater.connectors.live import LiveSource
+from headwater.connectors.live import FollowingSettings, LiveSource
 from headwater.flow import registry
 
 KEYS = ["a", "b/1", "Küche +#", "=cmd"]
@@ -66,7 +69,28 @@ def stdin_source(request):
     return {"type": "stdin"}, send
 
 
+def http_source(request):
+    port, held = free_port(), []
+
+    def send(messages):
+        """Like a device, it keeps what has not been acknowledged."""
+        held.extend(m if isinstance(m, dict) else {"key": "a", "time": m[:9].hex(), "x": 1} for m in messages)
+        with suppress(httpx.ConnectError):
+            httpx.post(f"http://127.0.0.1:{port}", content=payload(held)).raise_for_status()
+            held.clear()
+
+    return {"type": "http", "listen": port}, send
+
+
+def websocket_source(request):
+    server = WebSockets()
+    request.addfinalizer(server.close)
+    return {"type": "websocket", "url": server.url}, server.publish
+
+
 SOURCES = {
+    "http": http_source,
+    "websocket": websocket_source,
     "mqtt 5": lambda request: mqtt_source(request, 5),
     "mqtt 3.1.1": lambda request: mqtt_source(request, "3.1.1"),
     "kafka": kafka_source,
@@ -88,7 +112,7 @@ def kafka_sink(request):
     def read():
         found = broker.read(topic)
         assert len(set(found)) == len(found)
-        return from_messages(payload for _, payload in found)
+        return from_messages(content for _, content in found)
 
     return {"type": "kafka", "url": broker.url, "topic": topic}, read
 
@@ -112,7 +136,21 @@ def file_sink(request, name):
     return {"type": "file", "path": str(path)}, read
 
 
+def webhook_sink(request):
+    web = request.getfixturevalue("web")
+    settings = {"type": "webhook", "url": web.url, "batch": 7}
+    return settings, lambda: from_messages(json.dumps(row) for body in list(web.posted) for row in json.loads(body))
+
+
+def database_sink(request, name):
+    table = request.getfixturevalue(name).table()
+    return table.settings, table.read
+
+
 SINKS = {
+    "webhook": webhook_sink,
+    "influxdb": lambda request: database_sink(request, "influx"),
+    "postgres": lambda request: database_sink(request, "postgres"),
     "mqtt": mqtt_sink,
     "kafka": kafka_sink,
     "stdout": stdout_sink,
@@ -127,7 +165,7 @@ STEPS = {"sums": {"type": "window", "input": "rows", "columns": "x", "over": "5m
 
 
 def marked(table):
-    brokers = ("mqtt", "kafka")
+    brokers = ("mqtt", "kafka", "influxdb", "postgres")
     return [pytest.param(name, marks=[pytest.mark.integration] * name.startswith(brokers)) for name in table]
 
 
@@ -137,9 +175,10 @@ def backtest(messages):
 
 def test_every_connector_is_in_the_suite():
     live = {name for name in registry.type_names("source") if issubclass(registry.find("source", name), LiveSource)}
-    # Imports take no pushed rows, and have their own suite.
-    assert {name.split()[0] for name in SOURCES} == {n for n in live if not registry.find("source", n).follows}
-    assert {name.split()[0] for name in SINKS} == set(registry.type_names("sink"))
+    # Sources that fetch their rows take no messages. They have suites of their own, and so has Home Assistant.
+    fetching = {name for name in live if issubclass(registry.find("source", name).Settings, FollowingSettings)}
+    assert {name.split()[0] for name in SOURCES} == live - fetching
+    assert {name.split()[0] for name in SINKS} == set(registry.type_names("sink")) - {"home_assistant"}
 
 
 @pytest.mark.parametrize("name", marked(SOURCES))
@@ -153,7 +192,7 @@ def test_a_source_gives_what_a_file_does_across_a_stop_and_bad_input(name, reque
     run.rows("sums", 40)
     run.stop()
     send(rows(10, 20))
-    run = live(flow)
+    run = live(flow).listening()
     send(rows(19, 30))
     assert_same(run.rows("sums", 120), backtest(rows(0, 30)))
     assert_same(run.rows("rows", 120), pl.DataFrame(rows(0, 30)))

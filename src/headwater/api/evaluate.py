@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -16,7 +17,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.validation import validated
 from headwater.engine.backtest import Options
 from headwater.engine.results import Results
-from headwater.formats.writing import csv_text
+from headwater.formats.writing import Format, write_table
 from headwater.learners.model import ModelSettings
 from headwater.learners.registry import DEFAULT, MODELS
 from headwater.operators.learn.table import GROUPS, Table
@@ -68,7 +69,7 @@ def run_evaluation(
         if features == _LABELS[-1] and not training:
             training, settings = f"{entries[-1].step}.training", settings | {"training": True}
         shortcut.add_step(entries[-1].step, "forecast", **shared, **settings)
-    options.also = [entry.step for entry in entries] + [training] * bool(training)  # type: ignore[list-item]
+    shortcut.options = replace(options, also=[*(entry.step for entry in entries), *filter(None, [training])])
     results = shortcut.run(**({"training": training} if training else {}))
     results.notes[:] = [note for note in dict.fromkeys(results.notes) if "too few labels" not in note]
     options.progress("Scoring", None)
@@ -76,7 +77,7 @@ def run_evaluation(
     if out is not None:
         tables = {"scores": evaluation.scores, "importance": evaluation.importance}
         files: dict[Path, Any] = {
-            out / f"{name}.{request.format}": csv_text(table) if request.format == "csv" else table.write_parquet
+            out / f"{name}.{request.format}": partial(write_table, table.lazy(), format=cast(Format, request.format))
             for name, table in tables.items()
         }
         files[out / "report.html"] = lambda path: write_report(path, results, evaluation)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from headwater.connectors.live import MessageSink
+from headwater.connectors.outlets import MessageSink
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import KEYLESS
 from headwater.core.schema import Schema

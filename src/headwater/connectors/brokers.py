@@ -1,5 +1,7 @@
-"""The settings that say where a broker is, and who we are to it."""
+"""The settings that say where a server is, and who we are to it."""
 
+import re
+import ssl
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -10,19 +12,19 @@ from headwater.core.errors import SettingError
 from headwater.core.settings import Secret, Settings
 
 
-def _without_password(url: Any) -> Any:
-    if isinstance(url, str) and ":" in url.partition("://")[2].rpartition("@")[0]:
+def without_password(url: Any) -> Any:
+    if isinstance(url, str) and re.search(r"://[^/@]*:[^/]*@|[?&]password=", url):
         raise ValueError("flows are stored and shared, so leave the password out, and give it as `password: $NAME`")
     return url
 
 
 class Tls(Settings):
-    """Files for TLS. The broker's certificate and name are always checked."""
+    """Files for TLS. The other side's certificate and name are always checked."""
 
     ca: str | None = None
-    """The authority that signed the broker's certificate. By default, those that the system trusts."""
+    """The authority that signed its certificate. By default, those that the system trusts."""
     certificate: str | None = None
-    """Our own certificate, if the broker asks for one."""
+    """Our own certificate, if it asks for one."""
     key: str | None = None
     """Its private key."""
     password: Secret | None = None
@@ -34,6 +36,19 @@ class Tls(Settings):
             if not path.is_file():
                 raise SettingError(f"tls.{name}", f"there is no file {path}")
         return {name: str(path) for name, path in paths.items()}
+
+    def ssl_context(self, context: Context, serving: bool = False) -> ssl.SSLContext:
+        files, password = self.files(context), context.expanded(self.password or "", "tls.password")
+        try:
+            purpose = ssl.Purpose.CLIENT_AUTH if serving else ssl.Purpose.SERVER_AUTH
+            made = ssl.create_default_context(purpose, cafile=files.get("ca"))
+            if serving and self.ca:
+                made.verify_mode = ssl.CERT_REQUIRED
+            if "certificate" in files:
+                made.load_cert_chain(files["certificate"], files.get("key"), password)
+        except ssl.SSLError as error:
+            raise SettingError("tls", f"the files for TLS cannot be used: {error.reason or error}") from None
+        return made
 
 
 class Address(NamedTuple):
@@ -47,7 +62,7 @@ class Address(NamedTuple):
 
 
 class BrokerSettings(Settings):
-    url: Annotated[str, BeforeValidator(_without_password)]
+    url: Annotated[str, BeforeValidator(without_password)]
     """The broker's address, or an environment variable like `$BROKER_URL` that holds it."""
     username: str | None = None
     """A name, or an environment variable."""

@@ -4,17 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from headwater.connectors.live import (
-    START,
-    Delivery,
-    Feed,
-    LiveSource,
-    MessageSettings,
-    MessageSink,
-    MessageSinkSettings,
-    Outlet,
-    Position,
-)
+from headwater.connectors.live import Delivery, Feed, LiveSource, MessageSettings
+from headwater.connectors.outlets import START, MessageSink, MessageSinkSettings, Outlet, Position
 from headwater.core.errors import HeadwaterError
 from headwater.formats.encoding import Message
 from headwater.formats.messages import Messages

@@ -1,7 +1,6 @@
 """Decorators for compiled code. All of it releases the GIL and keeps NaN's meaning."""
 
 import hashlib
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -16,6 +15,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler as NumbaCompiler
 from numba.core.runtime import rtsys
 
+from headwater.core.cache import cache_folder
 from headwater.core.compiler import Compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +30,7 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls. The machine code is cached, so a second process compiles nothing."""
     # Numba notices edits to a kernel's own file only. A folder per version of its dependencies covers the rest.
     users_folder = numba.config.CACHE_DIR
-    root = Path(users_folder or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headwater")).expanduser()
+    root = Path(users_folder).expanduser() if users_folder else cache_folder()
     numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
     try:
         compiled = numba.njit(cache=True, **_OPTIONS)(function)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from headwater.core.errors import SettingError, suggest
 
@@ -24,6 +24,15 @@ class Column:
     """For other steps and the report only. No sink writes it."""
     optional: bool = False
     """Whether a run on files leaves it out if it is empty."""
+
+
+class Curves(NamedTuple):
+    every: int
+    """How often they are issued."""
+    reach: int
+    """How far each looks from then, or 0 if they cover some later span."""
+    add_up: bool
+    """Whether their values are amounts."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class Schema:
     """For headwater's own forecasts: whether those of all devices are issued at the same moments."""
     until: str | None = None
     """For headwater's own forecasts: the period whose total they are of."""
+    curves: Curves | None = None
+    """For headwater's own forecasts that are not of a period."""
     quantiles: tuple[float, ...] = ()
     """For headwater's own forecasts: the levels of its last columns."""
     total: str | None = None

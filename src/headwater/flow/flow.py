@@ -112,7 +112,7 @@ class Flow:
     def driving_sources(self) -> dict[str, Component]:
         """Those that make it live."""
         able = self._able_to_be_live.items()
-        return {name: source for name, source in able if not source.code.follows or source.settings.live}
+        return {name: source for name, source in able if getattr(source.settings, "live", True)}
 
     @cached_property
     def live_sources(self) -> dict[str, Component]:

@@ -131,6 +131,8 @@ def infer_roles(sample: pl.DataFrame, reading: ReadingSettings, everything: Ever
         if reading.key is None:
             types = {name: infer_type(cells, reading.missing) for name, cells in rest.items() if "key" not in rest}
             key = find_key(rest, types, reading.columns, stamps[0], clashes, everything)
+            if key == ["key"] and _was_keyless(sample) and all(map(_was_keyless, everything())):
+                key, ignore = [], [*ignore, "key"]
         if clashes.height > 4 and clashes.share(*key) > 0.3 and not (reading.ties or timing.issued or reading.arrived):
             ties = clashes.are_ties(key, [name for name in rest if name not in key])
             if not ties and reading.key is None and key != ["key"]:
@@ -212,6 +214,11 @@ def _for_rows_already_read(reading: ReadingSettings, columns: list[str]) -> Read
     }
     renamed = [role for role, named in given.items() if role in columns and any(n and n not in columns for n in named)]
     return reading.model_copy(update={role: [role] if role == "key" else role for role in renamed})
+
+
+def _was_keyless(rows: pl.DataFrame) -> bool:
+    """As headwater writes a stream that applies to all devices."""
+    return "key" in rows and rows["key"].cast(pl.String).eq_missing(KEYLESS).all()
 
 
 def _is_row_number(cells: pl.Series, reading: ReadingSettings) -> bool:

@@ -81,7 +81,7 @@ class Remote(Learner):
     def _ask(self, body: bytes) -> bytes:
         if time.monotonic() >= self._rests_until:
             try:
-                return self.client.post_json(self.url, body) or b"null"
+                return self.client.post(self.url, body) or b"null"
             except RequestError as error:
                 self._rests_until = time.monotonic() + _REST
                 self._blame(str(error))

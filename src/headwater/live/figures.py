@@ -25,7 +25,8 @@ def add_results(status: Status, saver: Saver, before: Status) -> None:
         else:
             getattr(status, what)[name] = count
     for name, outbox in saver.outboxes.items():
-        status.sent[name], status.waiting_bytes[name] = outbox.messages_sent, outbox.waiting_bytes
+        status.sent[name], status.waiting_bytes[name] = outbox.rows_sent, outbox.waiting_bytes
+        status.refused[name] = outbox.set_aside
         status.problems += [f'sink "{name}": {outbox.problem}'] * bool(outbox.problem)
         if outbox.is_full:
             status.problems.append(full := f'sink "{name}": its buffer is full, so the sources are not being read')

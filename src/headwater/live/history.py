@@ -38,7 +38,7 @@ class Past:
         self.flow, self.versions, self.pieces = flow, dict[str, Any](), dict[str, list[Piece]]()
         for name, source in flow.sources.items():
             if name in flow.live_sources:
-                self.versions[name] = source.settings.model_dump(mode="json")["history"]
+                self.versions[name] = source.code.past_version(source.settings)
                 if self.versions[name] == versions.get(name) and not again:
                     continue
             pieces = find_pieces(flow, inputs, flow.context(), only=name)[name]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError
 from headwater.engine.driver import share_a_clock
-from headwater.flow.flow import Flow
+from headwater.flow.flow import Component, Flow
 from headwater.live.clock import RunClock
 from headwater.live.records import Arrival, End, Jump, Present, Record, Start, Tick, encode, lane_name, read_records
 from headwater.store.folder import StateFolder
@@ -59,10 +59,10 @@ def open_feeds(
     feeds, context = {}, flow.context()
     for name, source in flow.live_sources.items():
         if source.code.keeps_past or not recall_only:
-            type_, position = positions.get(name, (None, None))
+            origin, position = positions.get(name, (None, None))
             with flow.blame("source", name):
                 feed = source.code(source.settings, context).feed(
-                    f"hw-{folder.identity}-{name}", position if type_ == source.type else None, bell.ring
+                    f"hw-{folder.identity}-{name}", position if origin == _origin(source) else None, bell.ring
                 )
             feeds[name] = cleanup.enter_context(closing(feed))
     return feeds
@@ -70,12 +70,17 @@ def open_feeds(
 
 def note_receipt(flow: Flow, feeds: Mapping[str, Feed], record: Record) -> None:
     if isinstance(record, Arrival) and record.source in feeds and record.delivery.receipt is not None:  # noqa: SIM102
-        if record.source_type == flow.sources[record.source].type:
+        if record.origin == _origin(flow.sources[record.source]):
             feeds[record.source].note(record.delivery.receipt)
 
 
 def positions(flow: Flow, feeds: Mapping[str, Feed]) -> dict[str, Any]:
-    return {name: (flow.sources[name].type, feed.position()) for name, feed in feeds.items()}
+    return {name: (_origin(flow.sources[name]), feed.position()) for name, feed in feeds.items()}
+
+
+def _origin(source: Component) -> str:
+    """Positions and receipts mean nothing to a source with another."""
+    return " ".join([source.type, *(str(getattr(source.settings, name)) for name in source.code.past_depends_on)])
 
 
 class Intake:
@@ -88,6 +93,7 @@ class Intake:
         self.clock = RunClock(last)
         self.ended = False
         self._with_past = {name for name, source in flow.live_sources.items() if source.code.keeps_past}
+        self._origins = {name: _origin(source) for name, source in flow.live_sources.items()}
         self._shared = share_a_clock({name: source.settings for name, source in flow.live_sources.items()})
         self._next_tick = self._polled = time.monotonic()
         self._awaited: list[str] = []
@@ -126,7 +132,8 @@ class Intake:
             self.sync()
             yield end
         waiting = [feed for feed in self.feeds.values() if feed.unacknowledged]
-        if self._batching.is_due(sum(feed.unacknowledged for feed in waiting)) or any(f.behind() for f in waiting):
+        urgent = any(feed.impatient or feed.behind() for feed in waiting)
+        if urgent or self._batching.is_due(sum(feed.unacknowledged for feed in waiting)):
             self.sync()
 
     def present(self) -> int:
@@ -144,7 +151,7 @@ class Intake:
     def _arrival(self, name: str, delivery: Delivery) -> Iterator[tuple[int, Record]]:
         messages, source = delivery.content, self.flow.sources[name]
         yield from self._read_clock(len(messages.payloads) if messages else 1)
-        record = kept = Arrival(self.clock.now, name, source.type, delivery)
+        record = kept = Arrival(self.clock.now, name, self._origins[name], delivery)
         if messages:
             messages.cut_to(source.settings.max_size)
             kept = (

@@ -33,6 +33,7 @@ class _Figures(Collector):
             (gauge, "source_behind", "1 while it is catching up or cut off", ["source"], behind),
             (counter, "rows_made", "Results", ["step"], status.made),
             (counter, "rows_sent", "Results that the other side has confirmed", ["sink"], status.sent),
+            (counter, "messages_refused", "Those that the other side will never take", ["sink"], status.refused),
             (gauge, "sink_waiting_bytes", "Results that wait on disk", ["sink"], status.waiting_bytes),
             (gauge, "devices", "Keys with a state", [], {(): status.devices}),
             (gauge, "checkpoint_age_seconds", "Since the last checkpoint", [], {(): status.unsaved}),

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import msgspec
 
-from headwater.connectors.live import MessageSink, Outlet, Position, RefusedError, UnavailableError, pause_after
+from headwater.connectors.failures import RefusedError, UnavailableError, pause_after
+from headwater.connectors.outlets import MessageSink, Outlet, Position
 from headwater.formats.encoding import Message
 from headwater.store.log import Cursor, Log, read_log
 
@@ -21,6 +22,7 @@ decode_entry = msgspec.msgpack.Decoder(list[Message]).decode
 
 _BYTES_AT_ONCE = 4 * 2**20
 _NOTE_SECONDS = 1
+_MOST_REASONS = 100
 
 logger = logging.getLogger("headwater")
 
@@ -37,10 +39,13 @@ class Outbox:
         """The sink has all entries before this one."""
         self.safe = self.log.end
         """The input that led to the entries before this one is on disk."""
-        self.messages_sent = 0
+        self.rows_sent = self.set_aside = 0
         self.problem: str | None = None
         self.failure: BaseException | None = None
         self._bytes_before = self._bytes_sent = 0
+        self._done = 0
+        """How many messages from the entry `sent` on have gone out, before a failure."""
+        self._reasons: set[str] = set()
         self._more, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True, name=f"sink {name}")
 
@@ -89,12 +94,12 @@ class Outbox:
         self.log.close()
 
     def _run(self) -> None:
-        failures, has_connected = 0, False
-        while not self._closing.wait(pause_after(failures)):
+        failures, has_connected, wait = 0, False, 0.0
+        while not self._closing.wait(max(pause_after(failures), wait)):
             before = self.sent
             try:
                 with closing(self.sink.outlet(self._identity)) as outlet:
-                    has_connected = True
+                    has_connected, outlet.set_aside = True, self._set_aside
                     self._send_all(outlet)
             except UnavailableError as error:
                 if isinstance(error, RefusedError) and not has_connected:
@@ -102,7 +107,8 @@ class Outbox:
                     return
                 if not self.problem:
                     logger.warning(f'sink "{self.name}": {error}. Its rows wait on disk')
-                self.problem, failures = str(error), 1 if self.sent > before else failures + 1
+                self.problem, failures = str(error), 1 if self.sent > before or error.done else failures + 1
+                self._done, wait = self._done + error.done, error.wait
             except BaseException as error:
                 self.failure = error
                 return
@@ -117,12 +123,13 @@ class Outbox:
                 while size < _BYTES_AT_ONCE and (entry := cursor.take(end)) is not None:
                     messages += decode_entry(entry) if cursor.number > confirmed else ()
                     size, last = size + len(entry) + 8, entry
+                rest = messages[self._done :]
                 if size > outlet.largest:
-                    messages = self._without_oversized(messages, outlet.largest)
-                if messages:
-                    outlet.send(messages, Position(cursor.number, zlib.crc32(last)))
-                self.sent, self._bytes_sent = cursor.number, self._bytes_sent + size
-                self.messages_sent += len(messages)
+                    rest = self._without_oversized(rest, outlet.largest)
+                if rest:
+                    outlet.send(rest, Position(cursor.number, zlib.crc32(last)))
+                self.sent, self._bytes_sent, self._done = cursor.number, self._bytes_sent + size, 0
+                self.rows_sent += self.sink.rows_in(messages)
                 if self.problem:
                     logger.warning(f'sink "{self.name}": it is back')
                     self.problem = None
@@ -146,16 +153,23 @@ class Outbox:
         return 0
 
     def _without_oversized(self, messages: list[Message], largest: float) -> list[Message]:
-        """They would block all that follow, so they go into a file."""
-        fitting, file = [], self.log.folder / "too-large.jsonl"
+        fitting = []
         for key, payload in messages:
             if len(key.encode()) + len(payload) <= largest:
                 fitting.append((key, payload))
-                continue
-            with file.open("ab") as lines:
-                lines.write(payload + b"\n")
-            logger.warning(f'sink "{self.name}" takes no message of {len(payload):,} bytes. It has gone into {file}')
+            else:
+                self._set_aside(payload, f"it takes no message of over {largest:,} bytes")
         return fitting
+
+    def _set_aside(self, payload: bytes, reason: str) -> None:
+        """It would block all that follow, so it goes into a file."""
+        file = self.log.folder / "refused.txt"
+        with file.open("ab") as lines:
+            lines.write(payload.removesuffix(b"\n") + b"\n")
+        self.set_aside += 1
+        if reason not in self._reasons and len(self._reasons) < _MOST_REASONS:
+            self._reasons.add(reason)
+            logger.warning(f'sink "{self.name}": {reason}. What it will not take goes into {file}')
 
     def _note_sent(self) -> float:
         """Only as far as the input is safe: after a power cut, later numbers may go to other entries."""

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from headwater.connectors.live import MessageSink
+from headwater.connectors.outlets import MessageSink
 from headwater.connectors.protocol import Archive
 from headwater.core.batch import Batch, joined
 from headwater.core.schema import Schema
 from headwater.engine.graph import Parts
 from headwater.flow.plan import Plan
-from headwater.formats.encoding import Columns, Message, as_messages, columns_of_batch, columns_of_frame
+from headwater.formats.encoding import Message
 from headwater.formats.frames import UTC_TIME, to_frame
 from headwater.formats.rejected import rejected_by_step
 
@@ -23,7 +23,6 @@ NOTICES = "notices"
 
 _MOST_CELLS = 500_000
 _CELLS_PER_PIECE = 150  # what a batch or a frame costs beside its values
-_ROWS_PER_ENTRY = 5000
 
 logger = logging.getLogger("headwater")
 
@@ -47,7 +46,7 @@ class Outputs:
     def __init__(self, plan: Plan, targets: Targets) -> None:
         self.plan, self._context = plan, plan.context
         self.number: int | None = None
-        """Of the record at work. None while history is read, whose results go to no outbox."""
+        """Of the record at work. None while history is read, whose results most sinks of messages leave out."""
         self.muted = False
         self.counts: Counter[tuple[str, ...]] = Counter()
         self.cells = self.cells_ever = 0
@@ -66,11 +65,11 @@ class Outputs:
         names, texts = self._context.keys.names, self._context.texts
         if self.muted or not streams:
             return
-        for stream, sink, put in self._outboxes if self.number is not None else ():
+        for stream, sink, put in self._outboxes:
             for rows in streams.get(stream, ()):
-                for start in range(0, rows.size, _ROWS_PER_ENTRY):
-                    part = Batch._make(array[..., start : start + _ROWS_PER_ENTRY] for array in rows)
-                    self._send(sink, put, columns_of_batch(part, self.plan.schemas[stream], texts, names))
+                serial = self.number if sink.repeats else None
+                for messages in sink.of_batch(rows, self.plan.schemas[stream], names, serial, past=self.number is None):
+                    put(messages)
         for stream, shelf in self._shelves:
             for rows in streams.get(stream, ()):
                 self._shelve(shelf, rows, names)
@@ -99,7 +98,7 @@ class Outputs:
                 )
         for stream, sink, put in self._outboxes if self.number is not None else ():
             if stream == "rejected":
-                self._send(sink, put, columns_of_frame(rows))
+                put(sink.of_frame(rows, self.number))
         self._shelve_frame("rejected", rows)
 
     def notice(self, now: int, source: str, text: str, lost: int = 0) -> None:
@@ -126,9 +125,6 @@ class Outputs:
         self.number = position
         yield
         self.write(position, provisional=True)
-
-    def _send(self, sink: MessageSink, put: Callable[[list[Message]], None], columns: Columns) -> None:
-        put(as_messages(columns, sink.settings.value, self.number if sink.repeats else None))
 
     def _shelve_frame(self, name: str, rows: pl.DataFrame) -> None:
         for stream, shelf in self._shelves:

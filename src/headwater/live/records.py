@@ -23,7 +23,8 @@ class Start(_Record, tag=0):
 
 class Arrival(_Record, tag=1):
     source: str
-    source_type: str
+    origin: str
+    """The source's type, and what it reads."""
     delivery: Delivery
     to_recall: bool = False
     """Whether the messages were left out, since the broker keeps them."""

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol
 
-from headwater.connectors.live import Delivery, Feed, UnavailableError
+from headwater.connectors.failures import UnavailableError
+from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan

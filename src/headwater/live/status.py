@@ -33,6 +33,8 @@ class Status:
     """By step."""
     sent: dict[str, int] = field(default_factory=dict)
     """By sink that sends messages."""
+    refused: dict[str, int] = field(default_factory=dict)
+    """By sink, the messages that have been set aside."""
     waiting_bytes: dict[str, int] = field(default_factory=dict)
     devices: int = 0
     unsaved: float = 0
@@ -42,6 +44,7 @@ class Status:
         rejected = sum(sum(reasons.values()) for reasons in self.rejected.values())
         counts = {"read": sum(self.read.values()), "rejected": rejected, "lost": sum(self.lost.values())}
         counts |= {"devices": self.devices, "results": sum(self.made.values()), "sent": sum(self.sent.values())}
+        counts["refused"] = sum(self.refused.values())
         parts = [
             f"{count:,} {what.removesuffix('s' * (count == 1))}"
             for what, count in counts.items()

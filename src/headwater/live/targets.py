@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from headwater.connectors.live import MessageSink
+from headwater.connectors.outlets import MessageSink
 from headwater.connectors.protocol import Archive, ArchiveSink
 from headwater.connectors.store_sink import StoreSink
 from headwater.core.errors import HeadwaterError

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from headwater.connectors.live import MessageSink
+from headwater.connectors.outlets import MessageSink
 from headwater.connectors.protocol import ArchiveSink
 from headwater.core.errors import HeadwaterError
 from headwater.core.times import length_of, to_datetime
@@ -64,8 +64,8 @@ def verify(folder: StateFolder) -> Verdict:
         name: _Readings(name, folder.store / name, newest["position"], retention_of(flow, name))
         for name in flow.sources
     }
-    outboxes = {name: _Outbox(name, folder.sinks / name, end) for name, end in about["outboxes"].items()}
     sinks = {name: sink for name, sink in plan.sinks.items() if isinstance(sink, MessageSink)}
+    outboxes = {name: _Outbox(name, sinks[name], folder.sinks / name, end) for name, end in about["outboxes"].items()}
     outputs = Outputs(
         plan,
         Targets(
@@ -171,8 +171,8 @@ class _Readings(_Collector):
 
 
 class _Outbox:
-    def __init__(self, name: str, folder: Path, start: int) -> None:
-        self._result = Comparison(f'sink "{name}"')
+    def __init__(self, name: str, sink: MessageSink, folder: Path, start: int) -> None:
+        self._result, self._sink = Comparison(f'sink "{name}"'), sink
         count = sum(1 for _ in read_log(folder, start))
         self._entries: Iterator[tuple[int, bytes]] = islice(read_log(folder, start), count)
 
@@ -186,10 +186,10 @@ class _Outbox:
         return self._result
 
     def _compare(self, expected: list[Message], sent: list[Message]) -> None:
-        self._result.rows += len(sent)
+        self._result.rows += self._sink.rows_in(sent)
         for ours, theirs in zip_longest(expected, sent, fillvalue=("", b"nothing")) if expected != sent else ():
             if ours != theirs:
                 self._result.different += 1
                 self._result.example = (
-                    self._result.example or f"expected {ours[1].decode()}, found {theirs[1].decode()}"
+                    self._result.example or f"expected {ours[1].decode()[:1000]}, found {theirs[1].decode()[:1000]}"
                 )

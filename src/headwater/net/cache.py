@@ -1,7 +1,6 @@
 """Fetches a document no more often than its server allows, even across runs."""
 
 import hashlib
-import os
 import time
 import uuid
 from contextlib import suppress
@@ -10,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from headwater.net.http import Client, RequestError
+from headwater.core.cache import cache_folder
+from headwater.net.http import LONGEST_WAIT, Client, RequestError
 
 _KEPT = 30 * 86_400  # seconds
-_LONGEST_WAIT = 86_400
 
 
 class Document(msgspec.Struct):
@@ -46,14 +45,14 @@ def fetch(client: Client, url: str, fresh_for: float) -> Document:
         raise
     now, asked = time.time(), {"If-Modified-Since": "Last-Modified", "If-None-Match": "ETag"}
     validators = {name: reply.headers[answer] for name, answer in asked.items() if answer in reply.headers}
-    expires = now + max(fresh_for, min(_moment(reply.headers.get("Expires")) - now, _LONGEST_WAIT))
+    expires = now + max(fresh_for, min(_moment(reply.headers.get("Expires")) - now, LONGEST_WAIT))
     if reply.status == 304 or reply.content == old.content:
         return _keep(file, Document(old.content, old.fetched, expires, old.validators | validators))
     return _keep(file, Document(reply.content, now, expires, validators))
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headwater", "replies").expanduser()
+    return cache_folder() / "replies"
 
 
 def _moment(header: str | None) -> float:

@@ -1,7 +1,9 @@
 """Requests that give up in time, and try again where that can help."""
 
 import logging
-from collections.abc import Mapping
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -9,21 +11,25 @@ import httpx
 import stamina
 
 LARGEST_REPLY = 50_000_000  # bytes
-
-
-_USUAL_WAIT, _LONGEST_WAIT = 600, 86_400  # seconds after a 429
+LONGEST_WAIT = 86_400  # seconds
+_USUAL_WAIT = 600  # seconds after a 429
+_EXPLANATION = 300  # bytes of a refusal's body
 
 
 class RequestError(Exception):
     """Its message names the cause, and no secret. `wait` is how many seconds the server wants to be left alone."""
 
-    def __init__(self, message: str, wait: float = 0) -> None:
+    def __init__(self, message: str, wait: float = 0, status: int = 0, body: str = "") -> None:
         super().__init__(message)
-        self.wait = wait
+        self.wait, self.status, self.body = wait, status, body
 
 
 class _PassingError(RequestError):
     pass
+
+
+class UntrustedError(RequestError):
+    """The server's certificate is not good."""
 
 
 class Reply(NamedTuple):
@@ -42,42 +48,83 @@ def check_url(url: str) -> str:
 
 
 class Client:
-    def __init__(self, timeout: float, retries: int, headers: Mapping[str, str]) -> None:
-        self._client = httpx.Client(timeout=timeout, headers=headers)
-        self._retried = stamina.retry(on=_PassingError, attempts=retries + 1, timeout=None, wait_jitter=0.1)(self._send)
+    """Only a GET follows redirects, since those could lead data elsewhere."""
+
+    def __init__(
+        self, timeout: float, retries: int, headers: Mapping[str, str], tls: ssl.SSLContext | None = None
+    ) -> None:
+        def again(error: BaseException) -> bool | float:
+            return isinstance(error, _PassingError) and error.wait <= timeout and (error.wait or True)
+
+        self._client, self._headers = httpx.Client(timeout=timeout, verify=tls or True), dict(headers)
+        self._retried = stamina.retry(on=again, attempts=retries + 1, timeout=None, wait_jitter=0.1)(self._send)
         stamina.instrumentation.set_on_retry_hooks([])
 
-    def post_json(self, url: str, body: bytes) -> bytes:
-        """It follows no redirects, since those could lead the data elsewhere."""
-        return self._retried("POST", url, {"Content-Type": "application/json"}, body).content
+    def post(self, url: str, body: bytes, content_type: str = "application/json") -> bytes:
+        return self._retried("POST", url, {"Content-Type": content_type}, body).content
 
     def get(self, url: str, headers: Mapping[str, str]) -> Reply:
         """A 429 is not tried again: public services ban those who do."""
         return self._retried("GET", url, headers, None)
 
+    def lines(self, url: str) -> Iterator[bytes]:
+        """A long reply as it comes."""
+        with self._opened("GET", url, {}, None) as reply:
+            rest = bytearray()
+            for chunk in reply.iter_bytes():
+                rest += chunk
+                if b"\n" in chunk:
+                    *lines, rest = rest.split(b"\n")
+                    yield from map(bytes, filter(None, lines))
+                _check_length(rest)
+            yield from [bytes(rest)] if rest else ()
+
+    def close(self) -> None:
+        self._client.close()
+
     def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> Reply:
-        content, reads = bytearray(), method == "GET"
+        content = bytearray()
+        with self._opened(method, url, headers, body) as reply:
+            for chunk in reply.iter_bytes():
+                content += chunk
+                _check_length(content)
+        return Reply(reply.status_code, reply.headers, bytes(content))
+
+    @contextmanager
+    def _opened(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Iterator[httpx.Response]:
+        reads, all_headers = method == "GET", httpx.Headers(headers)
         try:
-            with self._client.stream(method, url, content=body, headers=headers, follow_redirects=reads) as reply:
+            all_headers.update(self._headers)
+            with self._client.stream(method, url, content=body, headers=all_headers, follow_redirects=reads) as reply:
                 if not (reply.is_success or (reads and reply.status_code == 304)):
                     raise _refusal(reply, reads)
                 if reply.status_code == 203:
                     logging.getLogger("headwater").warning(f"{reply.url.host} says that this interface is to change")
-                for chunk in reply.iter_bytes():
-                    content += chunk
-                    if len(content) > LARGEST_REPLY:
-                        raise RequestError(f"its reply is longer than {LARGEST_REPLY:,} bytes")
+                yield reply
         except httpx.TimeoutException:
             raise _PassingError("it did not answer in time") from None
-        except httpx.LocalProtocolError:
-            raise RequestError("the token holds a character that a header cannot") from None
+        except (httpx.LocalProtocolError, UnicodeEncodeError):
+            raise RequestError("a token or a header holds a character that HTTP cannot") from None
+        except httpx.InvalidURL as error:
+            raise RequestError(f"its address cannot be used ({error})") from None
         except httpx.RequestError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise UntrustedError(f"its certificate is not trusted ({error})") from None
             raise _PassingError(f"it cannot be reached ({error})") from None
-        return Reply(reply.status_code, reply.headers, bytes(content))
+
+
+def _check_length(content: bytearray) -> None:
+    if len(content) > LARGEST_REPLY:
+        raise RequestError(f"its reply is longer than {LARGEST_REPLY:,} bytes")
 
 
 def _refusal(reply: httpx.Response, reads: bool) -> RequestError:
-    message, asked = f"it answered {reply.status_code} {reply.reason_phrase}", reply.headers.get("Retry-After", "")
-    if reads and (reply.status_code == 429 or asked):
-        return RequestError(message, min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else _USUAL_WAIT)
-    return (_PassingError if reply.is_server_error or reply.status_code == 429 else RequestError)(message)
+    status, asked = reply.status_code, reply.headers.get("Retry-After", "")
+    message, wait = f"it answered {status} {reply.reason_phrase}", asked.isdecimal() and min(int(asked), LONGEST_WAIT)
+    body = " ".join(next(reply.iter_bytes(_EXPLANATION), b"").decode(errors="replace").split())
+    if reads and (status == 429 or asked):
+        return RequestError(message, float(wait if asked.isdecimal() else _USUAL_WAIT), status, body)
+    passing = reply.is_server_error or status in (408, 429)
+    return (_PassingError if passing else RequestError)(message, float(wait), status, body)

@@ -16,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import polars as pl
 from pydantic import AfterValidator
 
-from headwater.connectors.live import Delivery, Feed, LiveSettings, LiveSource, Table
+from headwater.connectors.live import Delivery, Feed, FollowingSettings, LiveSource, Table
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.settings import Length, Location, PositiveLength, Several, coordinates
@@ -39,11 +39,9 @@ _JITTER = 0.1  # of the interval, so that installations do not ask together
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, pl.exceptions.PolarsError)
 
 
-class ImportSettings(LiveSettings):
+class ImportSettings(FollowingSettings):
     every: PositiveLength = "1h"
     """How often to ask, unless the service says to wait longer."""
-    live: bool = False
-    """Run live, even if no other source does."""
     contact: str | None = None
     """An address at which the service can reach you. It is sent as part of the user agent."""
     key: Several[str] | None = []
@@ -59,7 +57,6 @@ class WeatherSettings(ImportSettings):
 
 class Import(LiveSource):
     Settings: ClassVar[type[ImportSettings]]
-    follows = True
     columns: tuple[str, ...]
     revised: bool = True
     """Whether it gives forecasts."""

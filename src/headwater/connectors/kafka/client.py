@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from headwater.connectors.brokers import BrokerSettings, Tls
-from headwater.connectors.live import RefusedError, UnavailableError
+from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, needs_extra
 from headwater.core.settings import check_secret

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeAlias
 
+from headwater.connectors.failures import RefusedError
 from headwater.connectors.kafka.client import ANSWER_SECONDS, Cluster
-from headwater.connectors.live import Delivery, Feed, RefusedError
+from headwater.connectors.live import Delivery, Feed
 from headwater.formats.messages import Messages
 
 Ranges: TypeAlias = dict[str, list[int]]

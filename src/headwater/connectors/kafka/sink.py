@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from headwater.connectors.kafka.client import ANSWER_SECONDS, Cluster, KafkaSettings
-from headwater.connectors.live import START, MessageSink, MessageSinkSettings, Outlet, Position
+from headwater.connectors.outlets import START, MessageSink, MessageSinkSettings, Outlet, Position
 from headwater.core.context import Context
 from headwater.formats.encoding import Message
 

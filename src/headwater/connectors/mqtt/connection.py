@@ -14,7 +14,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from headwater.connectors.brokers import BrokerSettings, Tls
-from headwater.connectors.live import RefusedError, UnavailableError
+from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 
@@ -41,14 +41,7 @@ class Broker:
         if len(self.address.servers) > 1:
             raise SettingError("url", "`url` must name one broker")
         if self.address.secure:
-            tls = settings.tls or Tls()
-            files, password = tls.files(context), context.expanded(tls.password or "", "tls.password")
-            try:
-                self.tls = ssl.create_default_context(cafile=files.get("ca"))
-                if "certificate" in files:
-                    self.tls.load_cert_chain(files["certificate"], files.get("key"), password)
-            except ssl.SSLError as error:
-                raise SettingError("tls", f"the files for TLS cannot be used: {error.reason or error}") from None
+            self.tls = (settings.tls or Tls()).ssl_context(context)
 
 
 class Connection:

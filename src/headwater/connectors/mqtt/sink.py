@@ -1,10 +1,12 @@
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from headwater.connectors.live import START, MessageSink, MessageSinkSettings, Outlet, Position, RefusedError
+from headwater.connectors.failures import RefusedError
 from headwater.connectors.mqtt.connection import Broker, Connection, MqttSettings
 from headwater.connectors.mqtt.topics import check_template, topic_for
+from headwater.connectors.outlets import START, MessageSink, MessageSinkSettings, Outlet, Position
 from headwater.core.context import Context
 from headwater.formats.encoding import Message
 
@@ -33,25 +35,25 @@ class MqttSink(MessageSink):
         Broker(settings, context)
 
     def outlet(self, identity: str) -> Outlet:
-        return _Publisher(Connection(Broker(self.settings, self.context), identity), self.settings)
+        return _Rows(Connection(Broker(self.settings, self.context), identity), self.settings)
 
 
-class _Publisher(Outlet):
-    def __init__(self, connection: Connection, settings: MqttSink.Settings) -> None:
-        self._connection, self._settings, self._in_flight, self._refusal = connection, settings, 0, None
+class Publisher(Outlet):
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._in_flight, self._refusal = connection, 0, None
         connection.client.on_publish = self._confirmed
-        self.largest = connection.largest_packet - len(settings.topic.encode()) - _PACKET_BYTES
 
-    def send(self, messages: list[Message], position: Position = START) -> None:
-        connection, settings = self._connection, self._settings
+    def publish(self, messages: Iterable[tuple[str, bytes, bool]], qos: int, shown: str) -> None:
+        """Topics, payloads, and whether to retain them. A refusal names the topics as `shown`."""
+        connection = self._connection
         window = min(connection.takes_at_once, _MOST_IN_FLIGHT)
-        for key, payload in messages:
+        for topic, payload, retain in messages:
             self._wait_until(window - 1)
             self._in_flight += 1
-            connection.client.publish(topic_for(settings.topic, key), payload, settings.qos, settings.retain)
+            connection.client.publish(topic, payload, qos, retain)
         self._wait_until(0)
         if self._refusal:
-            raise RefusedError(f'{connection.address} refused a message to "{settings.topic}": {self._refusal}')
+            raise RefusedError(f'{connection.address} refused a message to "{shown}": {self._refusal}')
 
     def idle(self) -> None:
         self._connection.turn()
@@ -67,3 +69,14 @@ class _Publisher(Outlet):
     def _confirmed(self, client: Any, data: Any, mid: int, reason: Any, properties: Any) -> None:
         self._in_flight -= 1
         self._refusal = reason if reason.is_failure else self._refusal
+
+
+class _Rows(Publisher):
+    def __init__(self, connection: Connection, settings: MqttSink.Settings) -> None:
+        super().__init__(connection)
+        self._settings = settings
+        self.largest = connection.largest_packet - len(settings.topic.encode()) - _PACKET_BYTES
+
+    def send(self, messages: list[Message], position: Position = START) -> None:
+        topic, retain = self._settings.topic, self._settings.retain
+        self.publish(((topic_for(topic, key), payload, retain) for key, payload in messages), self._settings.qos, topic)

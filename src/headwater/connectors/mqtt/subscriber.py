@@ -7,7 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from headwater.connectors.live import Delivery, Feed, RefusedError, UnavailableError, pause_after
+from headwater.connectors.failures import RefusedError, UnavailableError, pause_after
+from headwater.connectors.live import Delivery, Feed
 from headwater.connectors.mqtt.connection import IN_FLIGHT, Broker, Connection
 from headwater.formats.messages import Messages
 

@@ -11,7 +11,7 @@ from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.operator import Turn
 from headwater.core.rejects import rejected_rows, rejected_schema, with_flags
-from headwater.core.schema import Column, Schema
+from headwater.core.schema import Column, Curves, Schema
 from headwater.core.settings import PositiveLength, Several
 from headwater.core.state import TIMER, Fixed, State
 from headwater.core.times import ALWAYS, FIXED, NEVER, WEEK, describe_length, parse_period
@@ -81,6 +81,7 @@ class Forecast(UsesSides):
         self.calendars, self.region_of = context.calendars()
         self.fan_out = max(1.0, self.rules.horizon.length / self.rules.every.length)
         in_step = self.rules.every.unit == FIXED or len(self.zones) == 1
+        adds_up = schema.columns[target].kind in ("amount", "counter")
         self.outputs = {
             "out": Schema(
                 columns,
@@ -88,6 +89,7 @@ class Forecast(UsesSides):
                 revised=True,
                 actuals=".actuals",
                 in_step=in_step,
+                curves=Curves(self.rules.every.length, 0 if settings.day else self.rules.horizon.length, adds_up),
                 quantiles=tuple(self.levels.tolist()),
             ),
             "actuals": Schema(ACTUALS, schema.keyed, delay=schema.delay, punctual=False),

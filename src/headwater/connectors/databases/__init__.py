@@ -1,0 +1,1 @@
+"""InfluxDB and PostgreSQL, as sources and as sinks."""
