@@ -62,7 +62,7 @@ $(UV):
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[batch,demo,graph,kafka,postgres,sql]"
+	$(INSTALL) --editable ".[batch,demo,graph,kafka,postgres,server,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

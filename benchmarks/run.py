@@ -12,7 +12,21 @@ from pathlib import Path
 CORES = {"fleets": 1, "windows": 1, "push": 1, "threads": 2, "scaling": 1, "large": 2, "start": 1}
 CORES |= dict.fromkeys(["learners", "periods", "maintenance", "events", "health", "sampling"], 1)
 CORES |= dict.fromkeys(
-    ["meters", "latency", "mqtt", "kafka", "gateway", "played", "kills", "files", "read", "clean", "connectors"], 2
+    [
+        "meters",
+        "latency",
+        "mqtt",
+        "kafka",
+        "gateway",
+        "played",
+        "kills",
+        "files",
+        "read",
+        "clean",
+        "connectors",
+        "server",
+    ],
+    2,
 )
 NEED_DATA = ("fleets", "played", "files", "learners", "periods", "maintenance", "events", "health", "sampling")
 

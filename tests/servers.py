@@ -44,7 +44,7 @@ def from_messages(payloads):
 
 
 class Server:
-    user = None
+    account = None
 
     def __init__(self):
         self.folder, self.port, self.process = Path(tempfile.mkdtemp(prefix="broker-")), free_port(), None
@@ -65,7 +65,9 @@ class Server:
 
     def start(self):
         with (self.folder / "output").open("a") as output:
-            self.process = subprocess.Popen(self.command, stdout=output, stderr=output, cwd=self.folder, user=self.user)
+            self.process = subprocess.Popen(
+                self.command, stdout=output, stderr=output, cwd=self.folder, user=self.account
+            )
         eventually(self._listens, 90)
 
     def stop(self):

@@ -92,13 +92,13 @@ class Influx(Server):
 
 
 class Postgres(Server):
-    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+    account = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
 
     def __init__(self):
         super().__init__()
         (self.folder / "password").write_text(PASSWORD)
-        if self.user:
-            shutil.chown(self.folder, self.user)
+        if self.account:
+            shutil.chown(self.folder, self.account)
         create = [
             POSTGRES / "initdb",
             "-U",
@@ -111,7 +111,7 @@ class Postgres(Server):
             "-N",
             "data",
         ]
-        subprocess.run(create, check=True, capture_output=True, cwd=self.folder, user=self.user)
+        subprocess.run(create, check=True, capture_output=True, cwd=self.folder, user=self.account)
         self.url = f"postgresql://{USER}@127.0.0.1:{self.port}/postgres"
         self.command = [POSTGRES / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
 
@@ -191,7 +191,7 @@ class _Handler(BaseHTTPRequestHandler):
         status = self.server.status(body) if callable(self.server.status) else self.server.status
         self.server.asked.append((body, self.headers))
         self.server.posted += [body] * (status == 200)
-        self._answer(status, self.server.reply)
+        self._answer(status, self.server.reply(body) if callable(self.server.reply) else self.server.reply)
 
     def _answer(self, status, reply):
         self.send_response(status)
@@ -205,7 +205,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Web(ThreadingHTTPServer):
-    """Its `reply` may be a function of the query, and its `status` one of what is posted."""
+    """Its `reply` and its `status` may be functions of what is posted, and the first also of a query."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -177,7 +177,7 @@ def test_every_connector_is_in_the_suite():
     live = {name for name in registry.type_names("source") if issubclass(registry.find("source", name), LiveSource)}
     # Sources that fetch their rows take no messages. They have suites of their own, and so has Home Assistant.
     fetching = {name for name in live if issubclass(registry.find("source", name).Settings, FollowingSettings)}
-    assert {name.split()[0] for name in SOURCES} == live - fetching
+    assert {name.split()[0] for name in SOURCES} == live - fetching - {"stream", "pushed"}  # the server's
     assert {name.split()[0] for name in SINKS} == set(registry.type_names("sink")) - {"home_assistant"}
 
 

@@ -1,5 +1,6 @@
 """What must hold for every operator. Each is found in the registry, and run as its documented example shows."""
 
+import json
 import re
 from pathlib import Path
 
@@ -66,7 +67,11 @@ CASES = {name: example(registry.find("step", name)) for name in registry.type_na
 
 
 @pytest.fixture(params=CASES)
-def flow(request):
+def flow(request, monkeypatch):
+    if request.param == "service":
+        web = request.getfixturevalue("web")
+        web.reply = lambda body: {"rows": [{"rating": row["load"]} for row in json.loads(body)["rows"]]}
+        monkeypatch.setenv("RATER_URL", web.url)
     sources = {name: {"type": "input", **settings} for name, settings in SOURCES.items()}
     steps = YAML(typ="safe").load(CASES[request.param])
     return Flow(

@@ -9,6 +9,7 @@ from headwater.api.query import written_folder
 from headwater.core.errors import HeadwaterError
 from headwater.graph.facts import Facts, gathered
 from headwater.store.catalog import scan_table, table_names
+from headwater.store.folder import StateFolder
 from headwater.store.table import read_steadily
 
 GRAPH_FILE = "graph.ttl"
@@ -23,21 +24,22 @@ def sparql(source: str | os.PathLike[str], query: str) -> pl.DataFrame:
     """
     from headwater.graph import rdf
 
-    return rdf.ask(_graph_in(Path(source)), query)
+    return rdf.ask(graph_in(Path(source)), query)
 
 
 def turtle(source: str | os.PathLike[str]) -> str:
     """The knowledge graph of a state folder, as Turtle."""
     from headwater.graph import rdf
 
-    graph = _graph_in(Path(source))
+    graph = graph_in(Path(source))
     return (graph.read_bytes() if isinstance(graph, Path) else rdf.turtle(graph)).decode()
 
 
-def _graph_in(path: Path) -> Facts | Path:
+def graph_in(path: Path, fresh: bool = False) -> Facts | Path:
+    """`fresh` says that its run has just written."""
     if path.is_file():
         return path
-    folder = written_folder(path)
+    folder = StateFolder(path) if fresh else written_folder(path)
     live = folder.checkpoints.descriptions().values()
     about = list(live)[-1]["flow"] if live else folder.about()
     if not about:

@@ -27,6 +27,7 @@ def run_live(
     *,
     inputs: Mapping[str, Any] | None = None,
     relearn: bool = False,
+    parameters: Mapping[str, Any] = {},
     metrics: int | str | None = None,
     stop: threading.Event | None = None,
     show: Callable[[Status], None] = lambda status: None,
@@ -38,11 +39,12 @@ def run_live(
         state: The folder for the input log, the checkpoints and the store. By default `NAME.state` beside the file.
         inputs: For sources that are not live, a frame or paths to read in place of their own.
         relearn: Learn again from the stored history, late rows and corrections included.
+        parameters: Values for the flow's parameters.
         metrics: A port on loopback, or HOST:PORT, at which to serve /metrics and /health.
         stop: Another thread can set it.
         show: It is called with the status a few times a second.
     """
-    flow, inputs = Flow.of(flow), inputs or {}
+    flow, inputs = Flow.of(flow, parameters), inputs or {}
     if not flow.live_sources:
         raise HeadwaterError("the flow has no live source. Run it with hw.run")
     if given := flow.live_sources.keys() & inputs.keys():

@@ -26,6 +26,7 @@ def run(
     relearn: bool = False,
     report: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    parameters: Mapping[str, Any] = {},
 ) -> Results:
     """Run a flow, write its sinks, and return a frame for each step and one for "rejected".
 
@@ -36,9 +37,10 @@ def run(
         relearn: Start over from the history in that folder.
         report: An HTML file to write, on the flow's last forecasts.
         threads: By default, one for each core.
+        parameters: Values for the flow's parameters.
     """
     options = run_options(inputs=inputs or {}, state=state, relearn=relearn, threads=threads, every_step=True)
-    return run_flow(flow, options, None if report is None else Path(report))[0]
+    return run_flow(Flow.of(flow, parameters), options, None if report is None else Path(report))[0]
 
 
 def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
@@ -104,6 +106,8 @@ def check(flow: FlowLike, inputs: Mapping[str, Any] | None = None) -> Plan:
                 layouts[name] = sample_layout(pieces, reading_of(pieces[0], reading, live), partial=live)
             elif reading.columns:
                 layouts[name] = declared_layout(reading, keyed=live)
+            if live and name in layouts:
+                layouts[name] = flow.sources[name].code(reading, context).informed(layouts[name])
     if flow.live_sources:
         share_a_clock({name: source.settings for name, source in flow.live_sources.items()})
     return Plan(flow, layouts, context)

@@ -8,7 +8,9 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 from headwater.cli.live import graph, query, replay, run_live, status, verify
-from headwater.cli.options import pairs
+from headwater.cli.options import pairs, parameters
+from headwater.cli.remote import remote
+from headwater.cli.server import reset_password, restore, serve
 from headwater.cli.shortcuts import clean, demo, detect, evaluate, forecast, inspect, summarize
 from headwater.cli.terminal import progress, show, show_table
 from headwater.core.errors import HeadwaterError
@@ -31,6 +33,7 @@ def run(
     /,
     *,
     input: tuple[str, ...] = (),
+    set: tuple[str, ...] = (),
     state: Path | None = None,
     relearn: bool = False,
     report: Path | None = None,
@@ -42,6 +45,7 @@ def run(
     Args:
         flow: The flow file.
         input: NAME=FILE feeds a source from a file or pattern. Repeatable.
+        set: NAME=VALUE gives one of the flow's parameters. Repeatable.
         state: Keep the state in this folder, and go on from it. Live, by default NAME.state beside the flow file.
         relearn: Start over from the history in that folder.
         report: On files: write a report on the flow's forecasts to this HTML file.
@@ -50,7 +54,7 @@ def run(
     """
     from headwater.flow.flow import Flow
 
-    checked, inputs = Flow.of(flow), _inputs(input)
+    checked, inputs = Flow.of(flow, parameters(set)), _inputs(input)
     live = bool(checked.driving_sources.keys() - inputs.keys())
     for option, value in ({"report": report, "threads": threads} if live else {"metrics": metrics}).items():
         if value is not None:
@@ -76,16 +80,18 @@ def run(
 
 
 @app.command
-def check(flow: Path, /, *, input: tuple[str, ...] = ()) -> None:
+def check(flow: Path, /, *, input: tuple[str, ...] = (), set: tuple[str, ...] = ()) -> None:
     """Check a flow against the start of its sources, and list each step's columns.
 
     Args:
         flow: The flow file.
         input: NAME=FILE feeds a source from a file or pattern. Repeatable.
+        set: NAME=VALUE gives one of the flow's parameters. Repeatable.
     """
     from headwater.api.run import check
+    from headwater.flow.flow import Flow
 
-    plan = check(flow, _inputs(input))
+    plan = check(Flow.of(flow, parameters(set)), _inputs(input))
     for name in (*plan.flow.sources, *plan.flow.steps):
         schema = plan.schemas.get(name)
         columns = ", ".join(schema.blank_row) if schema else "not checked: its input's columns are not known"
@@ -117,8 +123,9 @@ def schema() -> None:
     print(json.dumps(flow_schema(), indent=1))
 
 
-for command in (query, graph, replay, status, verify):
+for command in (query, graph, replay, status, verify, serve, restore, reset_password):
     app.command(command)
+app.command(remote, help_flags=[], version_flags=[])
 
 
 def _inputs(values: tuple[str, ...]) -> dict[str, list[str]]:

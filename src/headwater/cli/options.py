@@ -182,3 +182,11 @@ def settings_as_options(options: Mapping[str, Any]) -> Iterator[None]:
         message = re.sub(r'^(source|step|sink) "[\w-]+": ', "", str(error), flags=re.MULTILINE)
         message = re.sub(r"`(\w+)(?:: (\S+))?`", option, message).replace("Resample first", "Use a longer --step")
         raise HeadwaterError(message) from None
+
+
+def parameters(values: tuple[str, ...]) -> dict[str, Any]:
+    """Each value is read as in a flow file."""
+    from headwater.flow.document import parse_document
+
+    given = pairs(values, "--set", "meters=[a,b]")
+    return {name: parse_document(text.encode(), Path(f"--set {name}"))[0] for name, text in given.items()}

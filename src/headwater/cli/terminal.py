@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -24,11 +24,13 @@ def show(lines: Iterable[tuple[str, str]]) -> None:
         print(f"{label:<14}{printable(text)}")
 
 
-def show_table(rows: Sequence[Sequence[str]], header: Sequence[str]) -> None:
-    lines = [
-        [text if len(text := printable(cell)) <= _WIDEST else f"{text[:20]}…{text[21 - _WIDEST :]}" for cell in row]
-        for row in (header, *rows)
-    ]
+def show_table(rows: Sequence[Sequence[str]], header: Sequence[str], whole: Collection[str] = ()) -> None:
+    """Long cells are shortened, except in the columns that are wanted `whole`."""
+
+    def shown(text: str, column: str) -> str:
+        return text if len(text) <= _WIDEST or column in whole else f"{text[:20]}…{text[21 - _WIDEST :]}"
+
+    lines = [list(map(shown, map(printable, row), header)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -83,6 +83,8 @@ class BrokerSettings(Settings):
             raise SettingError("url", f"`url` must be like {scheme}://host:{port}, or {scheme}s://host for TLS")
         if parts[0].path.strip("/"):
             raise SettingError("url", "`url` names the broker alone. Give the rest as `topic`")
+        for server in servers:
+            context.reach(*server)
         if self.tls and not secure:
             raise SettingError("tls", f"with `tls`, the `url` must start with {scheme}s://")
         username = context.expanded(self.username, "username") if self.username else unquote(parts[0].username or "")

@@ -27,6 +27,8 @@ class FileSink(ArchiveSink):
     ```
     """
 
+    local = True
+
     class Settings(SinkSettings):
         path: str
         """The file."""

@@ -19,6 +19,8 @@ class FileSource(Source):
     ```
     """
 
+    local = True
+
     class Settings(ReadingSettings):
         path: Several[str] = Field(min_length=1)
         """Files or patterns. A pattern's files are read in order of their names."""

@@ -30,6 +30,8 @@ class FolderSource(LiveSource):
     ```
     """
 
+    local = True
+
     class Settings(LiveSettings):
         path: str
         """The folder."""

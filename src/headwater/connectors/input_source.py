@@ -15,6 +15,8 @@ class InputSource(Source):
     ```
     """
 
+    local = True
+
     Settings = ReadingSettings
 
     def pieces(self) -> list[Piece]:

@@ -13,6 +13,7 @@ from headwater.connectors.store_source import stored_piece
 from headwater.core.schema import Kind
 from headwater.core.settings import Settings, Several
 from headwater.formats.dialects import Dialect, kind_in
+from headwater.formats.layout import TableLayout
 from headwater.formats.messages import Labels, Messages
 from headwater.formats.piece import Piece
 from headwater.formats.settings import ReadingSettings
@@ -140,6 +141,10 @@ class LiveSource(Source):
     @abstractmethod
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
         """`identity` is this source's in this state folder, for good. `position` is None at first."""
+
+    def informed(self, layout: TableLayout) -> TableLayout:
+        """With what it knows of its rows by the time that the steps are built."""
+        return layout
 
     def labels(self, topic: str) -> Labels:
         return Labels()

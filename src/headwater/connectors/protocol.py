@@ -16,11 +16,18 @@ from headwater.formats.settings import ReadingSettings
 
 class Source(ABC):
     Settings: ClassVar[type[ReadingSettings]]
+    local: ClassVar[bool] = False
+    """Whether it uses the machine's own files, pipes or ports, which rules it out on a server."""
     credit: str = ""
     """What must be said where its data is shown."""
 
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings, self.context = settings, context
+
+    @classmethod
+    def check_live(cls, settings: Any, context: Context) -> None:
+        """Raise for what would stop a live run, without connecting."""
+        return
 
     @abstractmethod
     def pieces(self) -> list[Piece]:
@@ -34,6 +41,8 @@ class SinkSettings(Settings):
 
 class Sink(ABC):
     Settings: ClassVar[type[SinkSettings]]
+    local: ClassVar[bool] = False
+    """As for a source."""
     path: Path | None = None
     """The file that it writes, if any."""
 

@@ -21,6 +21,8 @@ class StdinSource(LiveSource):
     ```
     """
 
+    local = True
+
     Settings = MessageSettings
 
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
@@ -55,6 +57,8 @@ class StdoutSink(MessageSink):
     out: {type: stdout, input: meters}
     ```
     """
+
+    local = True
 
     Settings = MessageSinkSettings
     remote = False

@@ -18,6 +18,8 @@ class StoreSource(Source):
     ```
     """
 
+    local = True
+
     class Settings(ReadingSettings):
         state: str
         """The state folder."""

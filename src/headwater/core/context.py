@@ -1,4 +1,4 @@
-"""What a component knows of its surroundings. Files, secrets and users' code are reached only through this."""
+"""What a component knows of its surroundings. Files, secrets, addresses and code are reached through this."""
 
 import glob
 import importlib
@@ -16,6 +16,7 @@ import numpy as np
 from headwater.core.batch import Floats, Ints
 from headwater.core.days import Calendars
 from headwater.core.errors import HeadwaterError, SettingError, suggest
+from headwater.core.fence import Fence
 from headwater.core.keys import Keys, PerKey, Texts
 from headwater.core.settings import VARIABLE, coordinates
 from headwater.core.zones import zone_tables
@@ -47,21 +48,34 @@ class Context:
     rehearsing: bool = False
     """Whether the state is being copied only for a flush, and stays in this process."""
     location: str | None = None
+    fence: Fence | None = None
+    """On a server, all that the flow may reach."""
 
     def expanded(self, text: str, setting: str) -> str:
         """A setting's value or, if that is written like `$NAME`, the environment variable's."""
-        variable = VARIABLE.fullmatch(text)
-        if variable and variable[1] not in os.environ:
+        variable, known = VARIABLE.fullmatch(text), self.fence.variables if self.fence else os.environ
+        if variable and variable[1] not in known:
             raise SettingError(setting, f"the environment variable {variable[1]} is not set")
-        return os.environ[variable[1]] if variable else text
+        return known[variable[1]] if variable else text
 
     def path(self, name: str) -> Path:
-        return self.folder / Path(name).expanduser()
+        return self.fence.path(name) if self.fence else self.folder / Path(name).expanduser()
+
+    def reach(self, host: str, port: int) -> None:
+        """Call it before each connection."""
+        if self.fence:
+            self.fence.admit(host, port)
+
+    def require_trust(self, what: str, setting: str = "") -> None:
+        """Call it before anything that would let a flow's author act as the process."""
+        if self.fence:
+            raise SettingError(setting, f"on a server, a flow cannot use {what}")
 
     def files(self, patterns: Iterable[str]) -> list[Path]:
         """The files that match, pattern by pattern and then by name."""
         found: dict[Path, None] = {}
         for pattern in patterns:
+            self.require_trust("files. Push their rows to a stream")
             path = self.path(pattern)
             names = [pattern] if path.is_file() else glob.glob(_home(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH207
             matches = [self.path(name) for name in sorted(names) if self.path(name).is_file()]
@@ -74,6 +88,7 @@ class Context:
 
     def code(self, reference: str) -> Any:
         """The object that `steps.py:Name` or `package.module:Name` means."""
+        self.require_trust("code. Register it as an operator behind HTTP")
         origin, _, name = reference.rpartition(":")
         if not origin:
             raise HeadwaterError(f'"{reference}" must be written like steps.py:Name or package.module:Name')
@@ -89,6 +104,7 @@ class Context:
 
     def unpickled(self, content: bytes) -> Any:
         """This runs code, like `code`. It is only for state that the user has said to trust."""
+        self.require_trust("pickle")
         return pickle.loads(content)
 
     def attribute(self, name: str, setting: str) -> dict[str, str]:

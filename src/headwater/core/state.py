@@ -190,6 +190,19 @@ class Single:
         self.entry.load(data, slots[slots == 0], saved)
 
 
+def bytes_in(data: Any) -> int:
+    """Of an entry's data. Python's own objects do not count."""
+    return data.nbytes if isinstance(data, np.ndarray) else 8 * _count_cells(data) if isinstance(data, List) else 0
+
+
+@kernel
+def _count_cells(data: Arrays) -> int:
+    count = 0
+    for place in range(len(data)):
+        count += data[place].size
+    return count
+
+
 def pack_arrays(arrays: Saved) -> bytes:
     np.savez(file := io.BytesIO(), allow_pickle=False, **arrays)
     return file.getvalue()

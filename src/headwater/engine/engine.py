@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from headwater.core.batch import Batch, Ints, order_by_slot
+from headwater.core.errors import HeadwaterError
 from headwater.core.state import Saved, as_bytes, from_bytes
 from headwater.core.times import ALWAYS, NEVER, length_of
 from headwater.engine.clocks import DeviceClocks, SharedClock, Timing
@@ -147,6 +148,16 @@ class Engine:
         """By slot, the time of the last row that a source has passed on, or `ALWAYS`."""
         return self._gates[source].state["passed"]["time"]
 
+    def weigh(self) -> int:
+        """The state's bytes, if a server limits them."""
+        if not (fence := self.plan.context.fence):
+            return 0
+        if (size := self.graph.size()) > fence.memory:
+            raise HeadwaterError(
+                f"its state needs {size / 1e6:,.0f} MB, over its `memory` of {fence.memory / 1e6:,.0f} MB"
+            )
+        return size
+
     def drop(self, slots: Ints) -> None:
         """Free some slots, as after their keys have moved to another engine."""
         self.graph.clear(slots)
@@ -209,6 +220,7 @@ class Engine:
         if self._capacity != self.keys.capacity:
             self._capacity = self.keys.capacity
             self.graph.grow(self._capacity)
+            self.weigh()
 
     def _gate(self, source: str, timing: Timing) -> Node:
         reader, schema = self.plan.readers[source], self.plan.schemas[source]

@@ -15,7 +15,7 @@ import numpy as np
 from headwater.core.batch import NO_INTS, Batch, Ints, empty_batch, grouped, joined
 from headwater.core.errors import HeadwaterError
 from headwater.core.operator import Operator, Turn
-from headwater.core.state import Entry, Layout, Saved, State, as_bytes, from_bytes
+from headwater.core.state import Entry, Layout, Saved, State, as_bytes, bytes_in, from_bytes
 from headwater.core.times import NEVER
 from headwater.engine.clocks import Clock
 from headwater.engine.workers import Workers
@@ -62,6 +62,10 @@ class Graph:
     def grow(self, capacity: int) -> None:
         for node, name, entry in self._entries():
             node.state[name] = entry.grown(node.state[name], capacity)
+
+    def size(self) -> int:
+        """Of the state, in bytes."""
+        return sum(bytes_in(node.state[name]) for node, name, _ in self._entries())
 
     def clear(self, slots: Ints) -> None:
         for node, name, entry in self._entries():

@@ -22,17 +22,23 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})?(\.\d*)?([eE][+-]?\d+)?")
 
 def read_document(path: Path) -> tuple[Any, dict[Place, int]]:
     try:
-        if path.stat().st_size > LARGEST:
-            raise HeadwaterError(f"{path}: it is over {LARGEST >> 20} MB, which is too large for a flow file")
-        root = YAML(typ="safe", pure=True).compose(path.read_bytes())
+        with path.open("rb") as file:
+            return parse_document(file.read(LARGEST + 1), path)
     except OSError as error:
         raise HeadwaterError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def parse_document(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
+    if len(content) > LARGEST:
+        raise HeadwaterError(f"{path}: it is over {LARGEST >> 20} MB, which is too large for a flow file")
+    try:
+        root = YAML(typ="safe", pure=True).compose(content)
     except MarkedYAMLError as error:
         mark, start = error.problem_mark, error.context_mark
         began = f" ({error.context}, from line {start.line + 1})" if start and error.context else ""
         raise HeadwaterError(f"{path}:{mark.line + 1}: this is not valid YAML: {error.problem}{began}") from None
-    except (YAMLError, RecursionError) as error:
-        cause = str(error).splitlines()[0]
+    except (YAMLError, RecursionError, AssertionError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
         raise HeadwaterError(f"{path}: this is not a flow file, which is YAML in UTF-8: {cause}") from None
     reader = _Reader(path)
     return None if root is None else reader.value(root, ()), reader.lines

@@ -18,17 +18,24 @@ from headwater.connectors.live import LiveSource
 from headwater.core.context import Context
 from headwater.core.days import Days, Region
 from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
+from headwater.core.fence import Fence
 from headwater.core.settings import Location, PositiveLength, Settings, Several, Zone
 from headwater.core.times import MICROSECOND, describe_length
 from headwater.core.validation import validated
 from headwater.flow import registry
 from headwater.flow.devices import check_devices, read_devices
 from headwater.flow.document import Place, read_document
+from headwater.flow.parameters import bound
 from headwater.flow.registry import Role
 
 FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
 
 _OWN_NAMES = ("rejected", "notices")
+_INSTEAD = {
+    "source": "Push the rows to a stream, and read that with `type: stream`",
+    "step": "Register your code as an operator behind HTTP",
+    "sink": "Results are stored, and the server gives them out",
+}
 _NAME = re.compile(r"\w[\w-]*")
 
 
@@ -37,6 +44,8 @@ class FlowSettings(Settings):
 
     name: str | None = None
     """The title of its report."""
+    parameters: dict[str, Any] = {}
+    """Names, each with its default or with none. `$name` stands for [its value](flows.md#parameters)."""
     timezone: Zone = "UTC"
     """The zone of days, weeks and months, and of stamps without an offset."""
     holidays: Region | None = None
@@ -75,14 +84,22 @@ class Component:
 
 
 class Flow:
-    def __init__(self, document: Any, folder: Path, file: Path | None = None, lines: Mapping[Place, int] = {}) -> None:
-        self.folder, self.file, self._lines = folder, file, lines
+    def __init__(
+        self,
+        document: Any,
+        folder: Path,
+        file: Path | None = None,
+        lines: Mapping[Place, int] = {},
+        parameters: Mapping[str, Any] = {},
+        fence: Fence | None = None,
+    ) -> None:
+        self.folder, self.file, self._lines, self.fence = folder, file, lines, fence
         with self.blame():
-            if not isinstance(document, Mapping):
-                raise HeadwaterError("a flow is a mapping with `sources`, `steps` and `sinks`")
-            self.settings = validated(FlowSettings, dict(document))
+            self.settings = validated(FlowSettings, bound(document, parameters))
             table = self.settings.devices
-            self.devices = read_devices(Context(folder).path(table)) if isinstance(table, str) else table or {}
+            self.devices = (
+                read_devices(Context(folder, fence=fence).path(table)) if isinstance(table, str) else table or {}
+            )
             check_devices(self.devices)
         problems: list[str] = []
         self.sources, steps, self.sinks = (self._components(role, problems) for role in registry.ROLES)
@@ -92,13 +109,13 @@ class Flow:
         """Each comes after those that it reads."""
 
     @classmethod
-    def of(cls, flow: FlowLike) -> "Flow":
+    def of(cls, flow: FlowLike, parameters: Mapping[str, Any] = {}) -> "Flow":
         if isinstance(flow, Flow):
             return flow
         if isinstance(flow, str | os.PathLike):
             document, lines = read_document(Path(flow))
-            return cls(document, Path(flow).parent, Path(flow), lines)
-        return cls(flow, Path())
+            return cls(document, Path(flow).parent, Path(flow), lines, parameters)
+        return cls(flow, Path(), parameters=parameters)
 
     @property
     def title(self) -> str:
@@ -142,7 +159,7 @@ class Flow:
         """A new one for each engine, since it holds the engine's keys."""
         own = self.settings.model_dump(include={"timezone", "holidays", "closed", "retention", "location", "models"})
         given = "timezone" in self.settings.model_fields_set or any("timezone" in d for d in self.devices.values())
-        return Context(self.folder, zone_is_given=given, devices=self.devices, state=state, **own)
+        return Context(self.folder, zone_is_given=given, devices=self.devices, state=state, fence=self.fence, **own)
 
     def located(self, error: HeadwaterError, role: Role | None = None, name: str = "") -> HeadwaterError:
         """The error with the file, the line and the component that it is about."""
@@ -182,6 +199,8 @@ class Flow:
         code = registry.find(role, type_)
         if code is None:
             raise SettingError("type", f'there is no type "{type_}". {suggest(type_, registry.type_names(role))}')
+        if self.fence and getattr(code, "local", False):
+            raise SettingError("type", f'on a server, a flow cannot use "{type_}". {_INSTEAD[role]}')
         if isinstance(values.get("path"), os.PathLike):
             values["path"] = os.fspath(values["path"])
         return Component(role, name, type_, code, validated(code.Settings, values))

@@ -8,7 +8,7 @@ import polars as pl
 
 from headwater.core.errors import SettingError, quoted, suggest
 from headwater.core.keys import KEYLESS
-from headwater.core.schema import RESERVED, Column, Schema, ValueType
+from headwater.core.schema import RESERVED, Column, Kind, Schema, ValueType
 from headwater.core.times import DAY, describe_length, length_of
 from headwater.formats import names
 from headwater.formats.key_columns import Clashes, find_key
@@ -45,6 +45,9 @@ class TableLayout:
     """By column, the sentinels that it is far from."""
     ties: bool = False
     """Whether a device's rows of one stamp are different readings."""
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    on_change: bool = False
+    """What the source has found out about its rows. Its settings come first."""
 
     @property
     def timing(self) -> Timing:
@@ -59,11 +62,16 @@ class TableLayout:
         return length_of(reading.lateness or ("10s" if self.live_stamps and not reading.arrived else "0s"))
 
     def schema(self, reading: ReadingSettings) -> Schema:
-        on_change = reading.reports == "on_change"
+        on_change = reading.reports == "on_change" or (self.on_change and "reports" not in reading.model_fields_set)
 
         def column(name: str, type_: ValueType) -> Column:
             usual = "gauge" if type_ in ("number", "integer") else "state"
-            kind = reading.columns.get(name, ColumnSettings()).kind or reading.usual_kind(name) or usual
+            kind = (
+                reading.columns.get(name, ColumnSettings()).kind
+                or self.kinds.get(name)
+                or reading.usual_kind(name)
+                or usual
+            )
             return Column("state" if on_change and kind == "gauge" else kind, type_)  # type: ignore[arg-type]
 
         return Schema(

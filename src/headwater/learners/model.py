@@ -45,13 +45,15 @@ class ModelSettings(Settings):
 
 def stored_model(settings: ModelSettings, step: str, context: Context) -> Stored | None:
     if not settings.load:
+        if ":" in str((settings.model or {}).get("estimator")):
+            context.require_trust("code, or an estimator that is not in the store", "model")
         if settings.frozen:
             raise SettingError("frozen", "a model that never learns must come from the store. Name it in `load`")
         return None
     for name in sorted(settings.model_fields_set & {"model", "per", "top", "features", "classes"}):
         raise SettingError(name, f"the stored model has its own `{name}`. Leave that out")
     with _blaming("load"):
-        stored = Stored(ModelStore(context.path(context.models)), settings.load, context)
+        stored = Stored(_store_of(context), settings.load, context)
     if stored.about.step != step:
         raise SettingError("load", f'"{stored.name}" is a model for {stored.about.step} steps')
     return stored
@@ -67,7 +69,7 @@ class Model:
             owned = {name: Single(entry) for name, entry in owned.items()}
         self.layout: Layout = {**self.guarded.layout, **owned}
         self.depends_on = self.guarded.learner.depends_on, stored and stored.about.saved, stored and stored.version
-        self._store = ModelStore(context.path(context.models))
+        self._store = _store_of(context)
         if stored:
             with _blaming("load"):
                 stored.bind(self.guarded.owned)
@@ -115,6 +117,10 @@ class Model:
         )
         version = write_model(self._store, self._name, about, self.guarded.owned, state, slots)
         return [f'The model was saved as "{self._name}@{version}" in {self._store.folder}.']
+
+
+def _store_of(context: Context) -> ModelStore:
+    return ModelStore(context.path(context.models))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Models that are fitted to a table, again and again."""
 
+import re
 from base64 import b64decode, b64encode
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -22,6 +23,10 @@ from headwater.models.tasks import Tasks
 
 _FEWEST = 32  # lessons for a first fit
 _YOUNG = 200  # lessons: a failure before that, as for want of a second class, is to be expected
+_PROCESSES = re.compile(
+    r"job|thread|machine|file|path|output|input|memory|port|config|^fs$|^(train_|valid_|test_)?data$"
+)
+_WORD = re.compile(r"[\w\[\], .-]*")
 _INLINE = "skops:"  # before a stored model's estimator as it was before any fit
 _LARGEST = 1e38  # trees hold features in single precision
 _fitting = ThreadPoolExecutor(2, "headwater-fit")
@@ -99,6 +104,9 @@ class ScikitLearn(Learner):
     def __init__(self, settings: Any, problem: Problem, context: Context) -> None:
         self.problem, self.most, self.learns = problem, settings.history, settings.history > 0
         self.refit, self.after = length_of(settings.refit), length_of(settings.after)
+        for name, value in settings.options.items():  # LightGBM's can name files and machines
+            if _PROCESSES.search(name) or not (isinstance(value, int | float) or _WORD.fullmatch(str(value))):
+                context.require_trust(f"the option `{name}`", "options")
         template = self._estimator(settings, context)
         self.template = None if template is None else estimators.checked(template, problem)
         self.depends_on = None if self.template is None else repr(self.template.get_params())

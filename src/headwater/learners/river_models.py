@@ -39,6 +39,7 @@ class River(Learner):
     short, storable = "estimator", False
 
     def __init__(self, settings: Settings, problem: Problem, context: Context) -> None:
+        context.require_trust("River, whose state is a pickle")
         self.pickles = settings.pickle
         self.template, self.problem = _template(settings, context), problem
         self.depends_on = repr(self.template)

@@ -2,7 +2,7 @@
 
 import logging
 
-from headwater.core.times import HOUR
+from headwater.core.times import HOUR, SECOND
 from headwater.live.intake import Intake
 from headwater.live.saving import Saver
 from headwater.live.status import Status
@@ -18,6 +18,7 @@ def add_sources(status: Status, intake: Intake, quiet: dict[str, float], stalled
 
 def add_results(status: Status, saver: Saver, before: Status) -> None:
     status.made = dict.fromkeys(saver.processor.plan.flow.steps, 0)
+    status.newest = {stream: stamp / SECOND for stream, stamp in saver.processor.outputs.newest.items()}
     status.devices = len(saver.processor.engine.keys.slots) - 1
     for (what, name, *reason), count in saver.processor.outputs.counts.items():
         if what == "rejected":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -35,18 +36,26 @@ class Past:
 
     def __init__(self, flow: Flow, inputs: Mapping[str, Any], versions: Mapping[str, Any], again: bool) -> None:
         """`versions` are those of the checkpoint. A live source's history is read once, unless asked for `again`."""
-        self.flow, self.versions, self.pieces = flow, dict[str, Any](), dict[str, list[Piece]]()
+        self.flow, self.versions, self._inputs = flow, dict[str, Any](), inputs
+        self._changed: dict[str, list[Piece] | None] = {}
         for name, source in flow.sources.items():
             if name in flow.live_sources:
-                self.versions[name] = source.code.past_version(source.settings)
-                if self.versions[name] == versions.get(name) and not again:
-                    continue
-            pieces = find_pieces(flow, inputs, flow.context(), only=name)[name]
-            if name not in flow.live_sources:
+                pieces, self.versions[name] = None, source.code.past_version(source.settings)
+            else:
+                pieces = self._find(name)
                 contents = [piece.version() or source.settings.model_dump(mode="json") for piece in pieces]
                 self.versions[name] = contents or versions.get(name)
-            if pieces and (again or self.versions[name] != versions.get(name)):
-                self.pieces[name] = pieces
+            if again or self.versions[name] != versions.get(name):
+                self._changed[name] = pieces
+
+    @cached_property
+    def pieces(self) -> dict[str, list[Piece]]:
+        """A live source's are looked for only once its feed is open, so that no row falls between the two."""
+        found = {name: self._find(name) if pieces is None else pieces for name, pieces in self._changed.items()}
+        return {name: pieces for name, pieces in found.items() if pieces}
+
+    def _find(self, name: str) -> list[Piece]:
+        return find_pieces(self.flow, self._inputs, self.flow.context(), only=name)[name]
 
     def adopt(self, folder: StateFolder) -> None:
         """Add what runs on files have read into this folder."""
@@ -109,6 +118,7 @@ def learn(processor: Processor, readings: Mapping[str, Readings], pause: Callabl
             batch, block = processor.engine.split(block, until)  # type: ignore[assignment]
             processor.deliver(batch, wall_clock(), store=False)
             processor.write_if_full()
+            processor.engine.weigh()
             pause(f"learning from history, {sample.search_sorted(min(until, high)) / len(sample):.0%}")
 
 

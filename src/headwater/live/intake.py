@@ -1,10 +1,9 @@
 """Takes what the sources deliver and the passing of time into the input log, and acknowledges what is on disk."""
 
 import logging
-import select
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError
+from headwater.core.waiting import readable
 from headwater.engine.driver import share_a_clock
 from headwater.flow.flow import Component, Flow
 from headwater.live.clock import RunClock
@@ -29,7 +29,8 @@ logger = logging.getLogger("headwater")
 class Bell:
     """Lets other threads and signal handlers end the run's wait."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_rest: Callable[[bool], None] = lambda resting: None) -> None:
+        self._on_rest = on_rest
         self.heard, self._rung = socket.socketpair()
         self.heard.setblocking(False)
         self._rung.setblocking(False)
@@ -39,7 +40,10 @@ class Bell:
             self._rung.send(b"!")
 
     def wait(self, seconds: float, others: list[int]) -> None:
-        if self.heard.fileno() in select.select([self.heard.fileno(), *others], [], [], max(seconds, 0))[0]:
+        self._on_rest(True)
+        ready = readable([self.heard.fileno(), *others], seconds)
+        self._on_rest(False)
+        if self.heard.fileno() in ready:
             self.heard.recv(4096)
 
     def close(self) -> None:

@@ -4,14 +4,19 @@ import ctypes
 import mmap
 import re
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
+_APART, _next = 0.5, 0.0  # seconds of CPU time
 _READ_ONLY_LLVM = re.compile(rb"^(\w+)-(\w+) r-.p [^\n]*libllvmlite[^\n]*$.*?^Anonymous: +(\d+)", re.M | re.S)
 
 
 def give_back() -> None:
-    if sys.platform == "linux":
+    """Each run of a process calls it often. It acts once the process has worked for a while."""
+    global _next
+    if sys.platform == "linux" and time.process_time() > _next:
+        _next = time.process_time() + _APART
         c = ctypes.CDLL(None)
         if hasattr(c, "malloc_trim"):
             c.malloc_trim(0)

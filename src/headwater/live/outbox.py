@@ -8,6 +8,7 @@ import threading
 import time
 import zlib
 from contextlib import closing
+from contextvars import copy_context
 from pathlib import Path
 
 import msgspec
@@ -47,7 +48,7 @@ class Outbox:
         """How many messages from the entry `sent` on have gone out, before a failure."""
         self._reasons: set[str] = set()
         self._more, self._closing = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name=f"sink {name}")
+        self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True, name=f"sink {name}")
 
     @property
     def waiting_bytes(self) -> int:

@@ -13,11 +13,13 @@ from headwater.connectors.outlets import MessageSink
 from headwater.connectors.protocol import Archive
 from headwater.core.batch import Batch, joined
 from headwater.core.schema import Schema
+from headwater.core.times import ALWAYS
 from headwater.engine.graph import Parts
 from headwater.flow.plan import Plan
 from headwater.formats.encoding import Message
 from headwater.formats.frames import UTC_TIME, to_frame
 from headwater.formats.rejected import rejected_by_step
+from headwater.store.news import News
 
 NOTICES = "notices"
 
@@ -33,6 +35,7 @@ class Targets(NamedTuple):
     archives: list[tuple[str, Archive]]
     """Each with its stream, which may also be "rejected" or `NOTICES`."""
     outboxes: Sequence[tuple[str, MessageSink, Callable[[list[Message]], None]]]
+    news: News | None = None
 
 
 class _Shelf:
@@ -53,7 +56,9 @@ class Outputs:
         """On the shelves; and all that were ever put there."""
         self._readings = {name: _Shelf(archive, plan.schemas[name]) for name, archive in targets.readings.items()}
         self._shelves = [(stream, _Shelf(archive, plan.schemas.get(stream))) for stream, archive in targets.archives]
-        self._outboxes = targets.outboxes
+        self._outboxes, self.news = targets.outboxes, targets.news
+        self.newest: dict[str, int] = {}
+        """By source or step, the latest stamp that it has given, or issue that it has made."""
         self._rejecting = {f"{step}.rejected": (step, schema) for step, schema in plan.rejecting.items()}
 
     @property
@@ -79,6 +84,8 @@ class Outputs:
                 self.reject(rejected_by_step(step, joined(parts), schema, texts, names))
             elif stream in self.plan.flow.steps:
                 self.counts["made", stream] += parts[0].size
+            if self.news and stream in self.plan.schemas and parts[0].size:
+                self.newest[stream] = max(int(parts[0].issued.max()), self.newest.get(stream, ALWAYS))
 
     def add_readings(self, source: str, rows: Batch | pl.DataFrame) -> None:
         self.counts["read", source] += rows.size if isinstance(rows, Batch) else rows.height
@@ -114,7 +121,7 @@ class Outputs:
         """The input before the position must be safe on disk."""
         for shelf in (*self._readings.values(), *(shelf for _, shelf in self._shelves)):
             if shelf.pieces:
-                frames, shelf.pieces = list(self._frames(shelf)), []
+                frames, shelf.pieces = list(self._frames(shelf.pieces, shelf.schema)), []
                 shelf.archive.append(pl.concat(frames, how="diagonal_relaxed"), position, provisional)
         self.cells = 0
 
@@ -134,16 +141,18 @@ class Outputs:
     def _shelve(self, shelf: _Shelf, rows: Batch | pl.DataFrame, names: Any) -> None:
         """After a restart, an archive may already have the results of the first records."""
         height, width = (rows.size, len(rows.values) + 4) if isinstance(rows, Batch) else rows.shape
+        if height and self.news and self.number is not None and (table := getattr(shelf.archive, "name", None)):
+            self.news.add(self.number, table, *self._frames([(rows, names)], shelf.schema))
         if height and (self.number is None or self.number >= shelf.archive.position):
             shelf.pieces.append((rows, names))
             cells = height * width + _CELLS_PER_PIECE * (1 if names is not None else width)
             self.cells, self.cells_ever = self.cells + cells, self.cells_ever + cells
 
-    def _frames(self, shelf: _Shelf) -> Iterator[pl.DataFrame]:
-        for _, run in groupby(shelf.pieces, lambda piece: id(piece[1])):
+    def _frames(self, held: list[tuple[Any, Any]], schema: Schema | None) -> Iterator[pl.DataFrame]:
+        for _, run in groupby(held, lambda piece: id(piece[1])):
             pieces, names = zip(*run, strict=True)
-            if names[0] is None or shelf.schema is None:
+            if names[0] is None or schema is None:
                 yield from pieces
             else:
-                frame = to_frame(joined(pieces), shelf.schema, self._context.texts, names[0])
-                yield frame.drop(set(frame.columns) - shelf.schema.blank_row.keys())
+                frame = to_frame(joined(pieces), schema, self._context.texts, names[0])
+                yield frame.drop(set(frame.columns) - schema.blank_row.keys())

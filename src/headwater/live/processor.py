@@ -67,6 +67,8 @@ class Processor:
 
     def write_if_full(self) -> None:
         """The input so far must be safe on disk."""
+        if self.outputs.news:
+            self.outputs.news.publish()
         if self.outputs.is_full:
             self.outputs.write(self.position)
 
@@ -75,6 +77,16 @@ class Processor:
         for source, rows in frames.items() if store else ():
             self.outputs.add_readings(source, for_store(rows, readers[source]))
         self.driver.deliver({source: for_steps(rows, readers[source].layout) for source, rows in frames.items()}, now)
+
+    def forget(self, key: str) -> None:
+        """At once, and without the results that it still holds."""
+        if key in self.engine.keys.slots:
+            self.engine.drop(np.array([self.engine.keys.slots[key]]))
+        for _, waiting in self._places():
+            for source, rows in list(waiting.items()):
+                waiting[source] = rows.filter(pl.col("key") != key)
+                if not waiting[source].height:
+                    del waiting[source]
 
     def save(self) -> Checkpoint:
         """The outputs must have been written, since the texts that only they hold are forgotten."""

@@ -4,11 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
+from headwater.connectors.live import Feed
 from headwater.core.times import ALWAYS, SECOND, length_of
 from headwater.flow.flow import Flow
 from headwater.live.figures import add_results, add_sources
@@ -19,10 +22,13 @@ from headwater.live.records import Arrival, Record, Tick, lane_name, read_record
 from headwater.live.saving import Saver
 from headwater.live.startup import Startup
 from headwater.live.status import Requests, Status
-from headwater.live.targets import check_sinks
+from headwater.live.targets import check_sinks, stored_schemas
 from headwater.store.folder import StateFolder
 from headwater.store.log import Log
+from headwater.store.news import News
 from headwater.store.table import parts_of
+
+T = TypeVar("T")
 
 _SAVE_SECONDS = 3600
 _LONGEST_REPLAY = 10  # seconds of work that a restart may have to repeat
@@ -30,7 +36,7 @@ _MOST_NEW_TEXTS = 50_000
 _EXACT_SINK_SECONDS = 0.02  # between two syncs for a sink that waits for them
 _DRAIN_SECONDS = 5
 _STUCK_SECONDS = 120
-_GIVE_BACK_SECONDS = 0.5  # of CPU time
+_WEIGH_SECONDS = 2
 _FIRST_REMARKS_SECONDS, _REMARKS_APART = 15, 10  # times the age of the run
 
 logger = logging.getLogger("headwater")
@@ -43,6 +49,10 @@ class LiveOptions:
     relearn: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
     show: Callable[[Status], None] = lambda status: None
+    publishes: bool = False
+    """Whether other processes can follow its tables' new rows."""
+    on_rest: Callable[[bool], None] = lambda resting: None
+    """Told when the run begins to wait, and when it goes on."""
 
 
 class _StopError(Exception):
@@ -52,19 +62,36 @@ class _StopError(Exception):
 class LiveRun:
     def __init__(self, flow: Flow, options: LiveOptions) -> None:
         self.flow, self.options, self.folder = flow.storing_by_default(), options, StateFolder(options.state)
-        self.bell, self._requests = Bell(), Requests(self.folder)
+        self.bell, self._requests = Bell(options.on_rest), Requests(self.folder)
+        self._errands = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]()
+        self._running, self._memory, self._weighed = False, 0, 0.0
         self._intake: Intake | None = None
         self._saver: Saver | None = None
         self._began = self._shown = self._saved = self._written = self._synced = time.monotonic()
         self._heard = dict.fromkeys(flow.live_sources, self._began)
         self._status, self._stalled = Status("starting"), list(flow.live_sources)
         self._next_remarks = self._began + _FIRST_REMARKS_SECONDS
-        self._work, self._save_took, self._texts, self._next_give_back = 0.0, 0.0, 0, 0.0
+        self._work, self._save_took, self._texts = 0.0, 0.0, 0
 
     def status(self) -> Status:
         """Any thread may ask."""
         stuck = time.monotonic() - self._shown
         return replace(self._status, problems=[f"stuck for {stuck:.0f} s"]) if stuck > _STUCK_SECONDS else self._status
+
+    @property
+    def feeds(self) -> Mapping[str, Feed]:
+        return self._intake.feeds if self._intake else {}
+
+    def between_turns(self, errand: Callable[[], T]) -> Future[T]:
+        """Any thread may ask. Meanwhile the state folder is as a kill would leave it."""
+        self._errands.put((errand, done := Future[T]()))
+        self.bell.ring()
+        return done
+
+    def write(self) -> None:
+        """As an errand: bring the store up to date."""
+        if self._running and self._intake and self._saver:
+            self._write(self._intake, self._saver)
 
     def run(self) -> None:
         check_sinks(self.flow)
@@ -74,12 +101,17 @@ class LiveRun:
             self._devices_at_start = len(saver.processor.engine.keys.slots)
             for outbox in saver.outboxes.values():
                 outbox.start()
+            if news := saver.processor.outputs.news:
+                news.describe(stored_schemas(saver.processor.plan))
+            self._running = True
             for credit in self.flow.credits():
                 logger.info(credit)
             logger.info(f"running. The state is in {self.folder.path}")
             while not (self.options.stop.is_set() or (intake.ended and self._all_sent(saver))):
                 self._turn(intake, saver)
             self._save(intake, saver)
+            self._running = False
+            self._do_errands()
             for remark in saver.processor.engine.conclude():
                 logger.info(remark)
             for outbox in saver.outboxes.values():
@@ -99,13 +131,14 @@ class LiveRun:
         log.rewind(max([log.end, *stored, saved.about["position"] if saved else 0]))
         # 2. If the flow has been edited, let the old one finish its work.
         past = Past(flow, self.options.inputs, saved.about["pasts"] if saved else {}, relearn)
-        startup = Startup(folder, log, self._pause, cleanup)
+        news = cleanup.enter_context(closing(News(folder.news))) if self.options.publishes else None
+        startup = Startup(folder, log, self._pause, cleanup, news)
         about: dict[str, Any] = (
             saved.about if saved else {"position": max(stored, default=0), "now": ALWAYS, "feeds": {}}
         )
         same = about.get("flow") == flow.document and about["pasts"] == past.versions
         if saved and not (same := same and not relearn and not about["retired"]):
-            saved = startup.retire(saved, self.bell)
+            saved = startup.retire(saved, self.bell, flow.fence)
             about = saved.about
         # 3. Open the sources before any long work, so that their brokers need not keep much.
         feeds = open_feeds(flow, folder, about["feeds"], self.bell, cleanup)
@@ -114,6 +147,8 @@ class LiveRun:
         if saved and same:
             self._saver = startup.resume(flow, saved, feeds)
         else:
+            if news and not (saved or past.pieces):  # readers need wait for no history
+                news.describe({})
             self._saver = startup.begin(intake, past, saved, about["position"], relearn)
         return intake, self._saver
 
@@ -138,7 +173,9 @@ class LiveRun:
 
     def _turn(self, intake: Intake, saver: Saver) -> None:
         processor, outboxes = saver.processor, saver.outboxes.values()
-        awaited = any(outbox.awaits_sync for outbox in outboxes)
+        awaited = any(outbox.awaits_sync for outbox in outboxes) or bool(
+            (news := processor.outputs.news) and news.waiting
+        )
         if intake.ended or any(outbox.is_full for outbox in outboxes):
             self._sync(intake, saver)
             self.bell.wait(0.05, [])
@@ -153,8 +190,17 @@ class LiveRun:
             self._sync(intake, saver)
         if processor.outputs.is_full:
             self._write(intake, saver)
+        self._do_errands()
         if now - self._shown >= TICK_SECONDS / 2:
             self._look_after(intake, saver, now)
+
+    def _do_errands(self) -> None:
+        while not self._errands.empty():
+            errand, done = self._errands.get()
+            try:
+                done.set_result(errand())
+            except OSError as error:
+                done.set_exception(error)
 
     def _after(self, record: Record, intake: Intake, saver: Saver) -> None:
         if isinstance(record, Arrival) and (record.delivery.content or record.delivery.table):
@@ -181,9 +227,9 @@ class LiveRun:
             self._write(intake, saver)
             if asked:
                 self._requests.done("write")
-        if time.process_time() > self._next_give_back:
-            give_back()
-            self._next_give_back = time.process_time() + _GIVE_BACK_SECONDS
+        give_back()
+        if now - self._weighed > _WEIGH_SECONDS:
+            self._memory, self._weighed = saver.processor.engine.weigh(), now
         if now >= self._next_remarks:
             self._remark(saver, now)
         self._report("running")
@@ -203,6 +249,8 @@ class LiveRun:
         self._synced = time.monotonic()
         for outbox in saver.outboxes.values():
             outbox.input_is_safe()
+        if saver.processor.outputs.news:
+            saver.processor.outputs.news.publish()
 
     def _write(self, intake: Intake, saver: Saver) -> None:
         if saver.processor.outputs.cells:
@@ -226,6 +274,7 @@ class LiveRun:
             if self._intake:
                 self._intake.sync()
             raise _StopError
+        self._do_errands()
         records = []
         for _ in range(1 if wait else 20):
             new = [record for _, record in self._intake.gather(wait, urgent_only)] if self._intake else []
@@ -241,7 +290,7 @@ class LiveRun:
 
     def _report(self, stage: str, problems: list[str] | None = None) -> None:
         now = time.monotonic()
-        status = Status(stage, problems or [], now - self._began, unsaved=now - self._saved)
+        status = Status(stage, problems or [], now - self._began, memory=self._memory, unsaved=now - self._saved)
         if self._intake:
             add_sources(status, self._intake, {name: now - heard for name, heard in self._heard.items()}, self._stalled)
         if self._saver:

@@ -36,6 +36,8 @@ class Saver:
         # 1. The input is safe, so what follows from it may be committed.
         self.log.sync()
         processor.outputs.write(processor.position)
+        if processor.outputs.news:
+            processor.outputs.news.settle()
         for outbox in self.outboxes.values():
             outbox.log.sync()
             outbox.input_is_safe()

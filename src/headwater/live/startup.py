@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from headwater.connectors.failures import UnavailableError
 from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError, quoted
+from headwater.core.fence import Fence
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.formats.layout import TableLayout
@@ -24,6 +25,7 @@ from headwater.live.targets import open_readings, open_targets
 from headwater.store.checkpoint import Checkpoint
 from headwater.store.folder import StateFolder
 from headwater.store.log import Log
+from headwater.store.news import News
 
 _SHAPE = {"key", "time", "issued", "layout", "value", "interval", "stamp"}
 """A source's settings that decide its layout."""
@@ -36,8 +38,8 @@ class Pause(Protocol):
         """During long work: keep the sources' messages coming into the log, and stop if asked to."""
 
 
-def saved_flow(about: Mapping[str, Any]) -> Flow:
-    return Flow(about["flow"], Path(about["folder"])).storing_by_default()
+def saved_flow(about: Mapping[str, Any], fence: Fence | None = None) -> Flow:
+    return Flow(about["flow"], Path(about["folder"]), fence=fence).storing_by_default()
 
 
 def saved_plan(flow: Flow, about: Mapping[str, Any], folder: StateFolder) -> Plan:
@@ -59,8 +61,8 @@ def recall_from(feeds: Mapping[str, Feed], pause: Callable[[str], Any]) -> Recal
 
 
 class Startup:
-    def __init__(self, folder: StateFolder, log: Log, pause: Pause, cleanup: ExitStack) -> None:
-        self.folder, self.log, self.pause, self.cleanup = folder, log, pause, cleanup
+    def __init__(self, folder: StateFolder, log: Log, pause: Pause, cleanup: ExitStack, news: News | None) -> None:
+        self.folder, self.log, self.pause, self.cleanup, self.news = folder, log, pause, cleanup, news
 
     def resume(
         self, flow: Flow, saved: Checkpoint, feeds: Mapping[str, Feed], cleanup: ExitStack | None = None
@@ -71,13 +73,13 @@ class Startup:
         saver.processor.load(*saved)
         return saver
 
-    def retire(self, saved: Checkpoint, bell: Bell) -> Checkpoint:
+    def retire(self, saved: Checkpoint, bell: Bell, fence: Fence | None) -> Checkpoint:
         """Before an edit: the log beyond the checkpoint belongs to the flow as it was, and may have gone out."""
         position, end = saved.about["position"], self.log.end
         while position < end and not saved.about.get("retired"):
             with ExitStack() as cleanup:
                 try:
-                    flow = saved_flow(saved.about)
+                    flow = saved_flow(saved.about, fence)
                     feeds = open_feeds(flow, self.folder, saved.about["feeds"], bell, cleanup)
                     saver = self.resume(flow, saved, feeds, cleanup)
                 except HeadwaterError as error:
@@ -157,7 +159,9 @@ class Startup:
         for outbox in outboxes.values():
             cleanup.callback(outbox.close)
         plan.context.outside = Replies(self.log.folder, about["position"], self.log.append)
-        processor = Processor(plan, Outputs(plan, targets), recall_from(feeds, self.pause), about["position"])
+        processor = Processor(
+            plan, Outputs(plan, targets._replace(news=self.news)), recall_from(feeds, self.pause), about["position"]
+        )
         return Saver(self.folder, self.log, processor, readings, outboxes, dict(about))
 
     def _survey(self, intake: Intake, past: Past, about: Mapping[str, Any]) -> Plan:

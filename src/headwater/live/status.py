@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
@@ -36,9 +37,21 @@ class Status:
     refused: dict[str, int] = field(default_factory=dict)
     """By sink, the messages that have been set aside."""
     waiting_bytes: dict[str, int] = field(default_factory=dict)
+    newest: dict[str, float] = field(default_factory=dict)
+    """On a server, by source or step: its latest stamp or issue, in seconds since 1970."""
+    memory: int = 0
+    """On a server, the bytes of its state."""
     devices: int = 0
     unsaved: float = 0
     """Seconds since the last checkpoint."""
+
+    def counts(self) -> Counter[tuple[str, str]]:
+        """By source, step or sink, and by what is counted."""
+        rejected = {name: sum(reasons.values()) for name, reasons in self.rejected.items()}
+        own = {"rows": self.read | self.made, "sent": self.sent, "refused": self.refused, "lost": self.lost}
+        return Counter(
+            {(name, what): n for what, counts in (own | {"rejected": rejected}).items() for name, n in counts.items()}
+        )
 
     def line(self) -> str:
         rejected = sum(sum(reasons.values()) for reasons in self.rejected.values())

@@ -79,7 +79,8 @@ class Survey:
         types = {column: type_ for column, type_ in layout.types.items() if column not in reading.ignore}
         for column, settings in reading.columns.items():
             types[column] = settings.type or types.get(column) or self._stored.get(name, {}).get(column, "number")
-        return replace(layout, types=types)
+        layout = replace(layout, types=types)
+        return self._sources[name].informed(layout) if name in self._sources else layout
 
     def _all_columns(self, name: str, layout: TableLayout) -> dict[str, ValueType]:
         found = {**self._stored.get(name, {}), **(self._seen[name].types if name in self._seen else {})}
@@ -92,9 +93,10 @@ class Survey:
         readable = [
             parse_stamps(rows[name], reading.time_format).micros.is_not_null() for name in stamps if name in rows
         ]
-        usable = rows.filter(*readable, *[pl.col("key").is_not_null()] * bool(reading.key))
+        needs_key = bool(reading.key) or self._sources[source].names_keys
+        usable = rows.filter(*readable, *[pl.col("key").is_not_null()] * needs_key)
         if not usable.height:
-            raise HeadwaterError(_why_unusable(rows, reading))
+            raise HeadwaterError(_why_unusable(rows, reading, needs_key))
         # The stamps have been checked, and may differ in type from one delivery to the next.
         usable = usable.with_columns(
             parse_stamps(usable[n], reading.time_format).micros.cast(pl.Datetime("us")).alias(n)
@@ -122,9 +124,9 @@ def _declared(reading: ReadingSettings) -> dict[str, ValueType]:
     return declared_layout(reading).types
 
 
-def _why_unusable(rows: pl.DataFrame, reading: ReadingSettings) -> str:
-    if reading.key and not rows["key"].count():
-        return f"its messages have no field {quoted(reading.key)} beside {quoted(rows.columns[2:])}"
+def _why_unusable(rows: pl.DataFrame, reading: ReadingSettings, needs_key: bool) -> str:
+    if needs_key and not rows["key"].count():
+        return f"its messages have no field {quoted(reading.key or ['key'])} beside {quoted(rows.columns[2:])}"
     for name, setting in (("time", reading.time), ("issued", reading.issued), (reading.arrived, reading.arrived)):
         if name and name in rows and not rows[name].count():
             return f'its messages have no field "{setting or name}" beside {quoted(rows.columns[2:])}'

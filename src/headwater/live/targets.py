@@ -6,6 +6,7 @@ from headwater.connectors.outlets import MessageSink
 from headwater.connectors.protocol import Archive, ArchiveSink
 from headwater.connectors.store_sink import StoreSink
 from headwater.core.errors import HeadwaterError
+from headwater.core.schema import Schema
 from headwater.core.times import length_of
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
@@ -29,6 +30,13 @@ def archive_sinks(plan: Plan) -> dict[str, ArchiveSink]:
         for name, sink in plan.sinks.items()
         if isinstance(sink, ArchiveSink) and not (isinstance(sink, StoreSink) and name in (*plan.readers, *_OWN_TABLES))
     }
+
+
+def stored_schemas(plan: Plan) -> dict[str, Schema]:
+    """By table of the store."""
+    inputs = {name: sink.settings.input for name, sink in plan.flow.sinks.items() if sink.type == "store"}
+    streams = inputs | {name: name for name in plan.readers}
+    return {table: plan.schemas[stream] for table, stream in streams.items() if stream in plan.schemas}
 
 
 def archive_names(plan: Plan) -> dict[str, str]:

@@ -28,6 +28,8 @@ from headwater.store.log import read_log
 from headwater.store.readings import identity
 from headwater.store.table import parts_of, read_steadily, scan_parts
 
+_DEVICE, _FROM_END = "\x1fdevice", "\x1ffrom the end"
+
 
 @dataclass
 class Comparison:
@@ -131,9 +133,13 @@ class _Table(_Collector):
             newest = pl.concat([expected["time"], written["time"]]).max()
             expected, written = self.retained(expected, newest), self.retained(written, newest)  # type: ignore[arg-type]
         expected = self._sink.as_written(expected)
-        # Older rows may come first. Missing ones show as nulls.
-        written = pl.concat([expected.clear(max(expected.height - written.height, 0)), written], how="diagonal_relaxed")
-        written = written.tail(expected.height)
+        # A device's older rows may come first. Missing ones show as nulls.
+        by = pl.col("key") if "key" in expected and "key" in written else pl.lit("")
+        ranks = {_DEVICE: by, _FROM_END: pl.int_range(pl.len()).reverse().over(by)}
+        written = expected.select(**ranks).join(
+            written.with_columns(**ranks), list(ranks), "left", nulls_equal=True, maintain_order="left"
+        )
+        written = pl.concat([expected.clear(), written], how="diagonal_relaxed")
         differs = pl.DataFrame([written[n].ne_missing(expected[n].cast(written[n].dtype)) for n in expected.columns])
         places = differs.select(pl.any_horizontal(pl.all())).to_series().arg_true()
         result.rows, result.different = expected.height, len(places)

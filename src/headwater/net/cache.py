@@ -28,7 +28,7 @@ class Document(msgspec.Struct):
 
 def fetch(client: Client, url: str, fresh_for: float) -> Document:
     """`fresh_for` is how many seconds a reply lasts at least."""
-    file = _folder() / hashlib.sha256(url.encode()).hexdigest()[:32]
+    file = _folder() / hashlib.sha256(f"{url} {client.headers.get('Authorization')}".encode()).hexdigest()[:32]
     try:
         old = msgspec.msgpack.decode(file.read_bytes(), type=Document)
     except (OSError, ValueError):

@@ -2,13 +2,15 @@
 
 import logging
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import httpx
 import stamina
+
+from headwater.core.errors import HeadwaterError
 
 LARGEST_REPLY = 50_000_000  # bytes
 LONGEST_WAIT = 86_400  # seconds
@@ -47,16 +49,35 @@ def check_url(url: str) -> str:
     return url
 
 
+def place_of(url: str) -> tuple[str, int]:
+    parts = urlsplit(url)
+    return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+
+
 class Client:
     """Only a GET follows redirects, since those could lead data elsewhere."""
 
     def __init__(
-        self, timeout: float, retries: int, headers: Mapping[str, str], tls: ssl.SSLContext | None = None
+        self,
+        timeout: float,
+        retries: int,
+        headers: Mapping[str, str],
+        reach: Callable[[str, int], None],
+        tls: ssl.SSLContext | None = None,
     ) -> None:
+        """`reach` is asked before each request, also after a redirect."""
+
+        def admit(request: httpx.Request) -> None:
+            try:
+                reach(*place_of(str(request.url)))
+            except HeadwaterError as error:
+                raise RequestError(str(error)) from None
+
         def again(error: BaseException) -> bool | float:
             return isinstance(error, _PassingError) and error.wait <= timeout and (error.wait or True)
 
-        self._client, self._headers = httpx.Client(timeout=timeout, verify=tls or True), dict(headers)
+        self.headers = dict(headers)
+        self._client = httpx.Client(timeout=timeout, verify=tls or True, event_hooks={"request": [admit]})
         self._retried = stamina.retry(on=again, attempts=retries + 1, timeout=None, wait_jitter=0.1)(self._send)
         stamina.instrumentation.set_on_retry_hooks([])
 
@@ -96,7 +117,7 @@ class Client:
     ) -> Iterator[httpx.Response]:
         reads, all_headers = method == "GET", httpx.Headers(headers)
         try:
-            all_headers.update(self._headers)
+            all_headers.update(self.headers)
             with self._client.stream(method, url, content=body, headers=all_headers, follow_redirects=reads) as reply:
                 if not (reply.is_success or (reads and reply.status_code == 304)):
                     raise _refusal(reply, reads)

@@ -6,8 +6,10 @@ Both write to the store.
 """
 
 import json
+import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -27,6 +29,7 @@ class StateFolder:
         self.path, self.parts, self._checkpoint = path, path / "parts", path / "checkpoint.npz"
         self._description = path / "checkpoint.json"
         self.store, self.log, self.sinks = path / "store", path / "log", path / "sinks"
+        self.news = path / "news"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @cached_property
@@ -39,6 +42,15 @@ class StateFolder:
 
     def tables(self) -> dict[str, Path]:
         return {folder.name: folder for folder in sorted(self.store.glob("*/")) if parts_of(folder)}
+
+    def copy_to(self, target: Path) -> None:
+        """Nothing may change it meanwhile. Parts and checkpoints are only ever replaced, so links to them will do."""
+
+        def copy(source: str, copied: str) -> None:
+            (os.link if source.endswith((".parquet", ".npz")) else shutil.copy)(source, copied)
+
+        passing = shutil.ignore_patterns("lock", ".*", "*.request", "status.json")
+        shutil.copytree(self.path, target, ignore=passing, copy_function=copy)
 
     def is_in_use(self) -> bool:
         from filelock import FileLock, Timeout

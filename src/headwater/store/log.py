@@ -6,12 +6,13 @@ A segment is named after its first entry's number. An entry is its length, a CRC
 import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from headwater.core.errors import DamagedError
-from headwater.store.staging import flush_folder
+from headwater.store.staging import flush_folder, write_durably
 
 SEGMENT_BYTES = 8 * 2**20
 _HEADER = struct.Struct("<II")
@@ -50,7 +51,7 @@ class Log:
         """Write an entry, which outlasts this process at once and a power cut after `sync`. Give its number."""
         if self._size >= SEGMENT_BYTES:
             self.skip_to(self.end)
-        data = memoryview(_HEADER.pack(len(entry), zlib.crc32(entry, _SEED)) + entry)
+        data = memoryview(_framed(entry))
         self._size, self.written = self._size + len(data), self.written + len(data)
         while data:
             data = data[self._file.write(data) :]
@@ -138,6 +139,68 @@ class Cursor:
         self._file, self.number = _path(folder, first).open("rb"), max(self.number, first)
         for _ in range(self.number - first):
             _next_entry(self._file)
+
+
+class Tail:
+    """Follows a log, which another process may be writing. It passes over entries that have been pruned."""
+
+    def __init__(self, folder: Path, start: int) -> None:
+        self.folder, self._start = folder, start
+        self._first = self._number = self._offset = 0
+        self._found = False
+
+    def has_more(self) -> bool:
+        try:
+            return _path(self.folder, self._first).stat().st_size > self._offset or self._next_exists()
+        except FileNotFoundError:
+            return bool(_segments(self.folder))
+
+    def entries(self) -> Iterator[tuple[int, bytes]]:
+        """Those that are whole by now, with their numbers."""
+        while True:
+            if not (self._found and _path(self.folder, self._first).exists()):
+                if not (firsts := _segments(self.folder)):
+                    return
+                self._go_to(max([firsts[0], *(first for first in firsts if first <= max(self._start, self._number))]))
+            with suppress(FileNotFoundError), _path(self.folder, self._first).open("rb") as file:
+                file.seek(self._offset)
+                while (entry := _next_entry(file)) is not None:
+                    self._number, self._offset = self._number + 1, file.tell()
+                    if self._number > self._start:
+                        self._start = self._number
+                        yield self._number - 1, entry
+            if not self._next_exists():
+                return
+            self._go_to(self._number)
+
+    def _next_exists(self) -> bool:
+        return self._number > self._first and _path(self.folder, self._number).exists()
+
+    def _go_to(self, first: int) -> None:
+        self._first, self._number, self._offset, self._found = first, first, 0, True
+
+
+def log_start(folder: Path) -> int:
+    """The number of the oldest entry that has not been pruned."""
+    return min(_segments(folder), default=0)
+
+
+def log_end(folder: Path) -> int:
+    """The number of the next entry."""
+    first = max(_segments(folder), default=0)
+    return first + sum(1 for _ in Tail(folder, first).entries())
+
+
+def rewrite_log(folder: Path, change: Callable[[bytes], bytes]) -> None:
+    """Nobody may have it open."""
+    for first in _segments(folder):
+        with _path(folder, first).open("rb") as file:
+            content = b"".join(_framed(change(entry)) for entry in iter(lambda: _next_entry(file), None))
+        write_durably(_path(folder, first), content)
+
+
+def _framed(entry: bytes) -> bytes:
+    return _HEADER.pack(len(entry), zlib.crc32(entry, _SEED)) + entry
 
 
 def _next_entry(file: BinaryIO) -> bytes | None:

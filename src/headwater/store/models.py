@@ -33,7 +33,10 @@ class ModelStore:
         return name, int(version or versions[-1])
 
     def read(self, name: str, version: int, arrays: bool = True) -> Checkpoint:
-        return read_checkpoint(self._of(name) / f"{version}.npz", arrays)
+        return read_checkpoint(self.file(name, version), arrays)
+
+    def file(self, name: str, version: int) -> Path:
+        return self._of(name) / f"{version}.npz"
 
     def check_name(self, name: str) -> None:
         check_writable(self._of(name) / "new")
@@ -42,7 +45,7 @@ class ModelStore:
         self._of(name).mkdir(parents=True, exist_ok=True)
         with FileLock(self._of(name) / ".lock"):
             version = max(self.versions(name), default=0) + 1
-            write_checkpoint(self._of(name) / f"{version}.npz", model)
+            write_checkpoint(self.file(name, version), model)
         return version
 
     def _of(self, name: str) -> Path:

@@ -18,7 +18,7 @@ def identity(columns: list[str]) -> list[str]:
 
 class Readings:
     def __init__(self, folder: Path, retention: int | None) -> None:
-        self.table = Table(folder, retention)
+        self.name, self.table = folder.name, Table(folder, retention)
         self.corrections = Table(folder.with_name(folder.name + CORRECTIONS), retention)
         self._newest: pl.DataFrame | None = None
         """For the keys seen since the start, a stamp that no stored row exceeds. Later rows need no search."""

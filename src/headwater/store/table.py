@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 import polars as pl
 
 from headwater.core.times import to_datetime, to_moment, wall_clock
+from headwater.formats.frames import by_key
 from headwater.store.staging import flush_folder, flush_to_disk
 
 T = TypeVar("T")
@@ -23,8 +24,8 @@ WHOLE = "00000000-00000000-0-open.parquet"
 _NAME = re.compile(r"(\d+)-(\d+)-(\d+)(-open)?\.parquet")
 _FEWEST_TO_MERGE = 8
 _MERGE_LIMITS = (600_000, 32_000_000)  # cells in memory at once: on a gateway, and for a table of very many parts
-_CELLS_PER_PART = 20_000
-_ROW_GROUP = 32_768
+_CELLS_PER_PART = 100_000
+_ROW_GROUP = 16_384
 _ATTEMPTS = 5
 
 
@@ -77,7 +78,7 @@ class Table:
     """The writer's side."""
 
     def __init__(self, folder: Path, retention: int | None = None) -> None:
-        self.folder, self._retention = folder, retention
+        self.folder, self.name, self._retention = folder, folder.name, retention
         self.parts = [part for part in parts_of(folder) if not part.provisional]
         self._sizes: dict[Part, _Size] = {}
         self._tidy()
@@ -104,6 +105,11 @@ class Table:
                 both = pl.concat([old, rows.join(old, same, "semi")], how="diagonal_relaxed")
                 self._write(both.group_by(same, maintain_order=True).last().select(both.columns), *part[:3])
 
+    def erase(self, key: str) -> None:
+        for part in self.parts:
+            if "key" in (rows := scan_parts([part])).collect_schema() and rows.filter(key=key).head(1).collect().height:
+                self._write(rows.filter(pl.col("key").ne_missing(key)).collect(), *part[:3])
+
     def _tidy(self) -> None:
         for leftover in set(_all_parts(self.folder)) - set(self.parts):
             leftover.path.unlink()
@@ -114,6 +120,8 @@ class Table:
         if not self.folder.is_dir():
             self.folder.mkdir(parents=True)
             flush_folder(self.folder.parent)
+        if rows.height > _ROW_GROUP and "key" in rows and not rows["key"].has_nulls():
+            rows = by_key(rows)[0].select(rows.columns)  # so that a reader of one device skips most row groups
         temporary = self.folder.with_name(f".{self.folder.name}.part")
         with temporary.open("wb") as file:
             rows.write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP)

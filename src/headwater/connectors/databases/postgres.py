@@ -10,13 +10,14 @@ from pydantic import BeforeValidator
 from headwater.connectors.brokers import without_password
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
-from headwater.core.errors import SettingError, needs_extra
+from headwater.core.errors import SettingError, needs_extra, quoted
 from headwater.core.settings import Secret, Settings
 
 if TYPE_CHECKING:
     import psycopg
 
 _DEFAULTS = {"connect_timeout": 10, "application_name": "headwater", "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+_PLAIN = {"host", "port", "user", "password", "dbname", "sslmode", *_DEFAULTS}
 _SESSION = "SET DateStyle = ISO; SET TimeZone = UTC; SET extra_float_digits = 3; SET client_encoding = UTF8"
 # A failure to connect has no code.
 _LOGIN = re.compile(
@@ -46,6 +47,11 @@ class Postgres:
             raise SettingError("url", "`url` must be like postgresql://user@host:5432/database") from None
         if settings.password:
             self._options["password"] = context.expanded(settings.password, "password")
+        if context.fence:
+            host, port = str(self._options.get("host", "")), str(self._options.get("port", 5432))
+            if (others := self._options.keys() - _PLAIN) or not port.isdecimal():
+                context.require_trust(f"{quoted(others) if others else 'several servers'} in a `url`", "url")
+            context.reach(host, int(port))
         self.host = f"{self._options.get('host', 'localhost')}:{self._options.get('port', 5432)}"
 
     def connect(self) -> "psycopg.Connection[Any]":

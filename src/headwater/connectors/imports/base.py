@@ -25,7 +25,7 @@ from headwater.formats.frames import UTC_TIME
 from headwater.formats.nested import parse_json
 from headwater.formats.piece import Piece
 from headwater.net.cache import fetch
-from headwater.net.http import Client, RequestError, check_url
+from headwater.net.http import Client, RequestError, check_url, place_of
 
 Url = Annotated[str, AfterValidator(check_url)]
 
@@ -64,8 +64,13 @@ class Import(LiveSource):
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
         self.host = urlsplit(settings.url).netloc
+        context.reach(*place_of(self.address))
         self.interval = length_of(settings.every) / SECOND
         self._client: Client | None = None
+
+    @property
+    def address(self) -> str:
+        return self.settings.url
 
     @abstractmethod
     def latest(self) -> pl.DataFrame:
@@ -81,7 +86,9 @@ class Import(LiveSource):
     def get(self, url: str, query: Mapping[str, Any] = {}, fresh_for: float = 0) -> tuple[Any, datetime]:
         """A JSON document, and when it was first seen."""
         agent = f"headwater/{version('headwater')} {self.settings.contact or ''}".strip()
-        self._client = self._client or Client(_TIMEOUT, _RETRIES, {"User-Agent": agent, **self.headers()})
+        self._client = self._client or Client(
+            _TIMEOUT, _RETRIES, {"User-Agent": agent, **self.headers()}, self.context.reach
+        )
         url += ("&" if "?" in url else "?") * bool(query) + urlencode(query)
         document = fetch(self._client, url, fresh_for or (1 - _JITTER) * self.interval)
         if (content := parse_json(document.content)) is None:

@@ -76,6 +76,10 @@ class OpenMeteo(Import):
             rows = ((day, row) for day in days for row in _rows(reply, f"_previous_day{day}") if row["time"] <= seen)
             yield self.table([row | {"issued": row["time"] - timedelta(days=day) + _PUBLISHING} for day, row in rows])
 
+    @property
+    def address(self) -> str:
+        return self._address("url")
+
     def _address(self, setting: str) -> str:
         url, own = getattr(self.settings, setting), setting in self.settings.model_fields_set
         return url.replace("//", "//customer-") if self.settings.api_key and not own else url

@@ -17,6 +17,7 @@ from headwater.core.settings import check_secret
 ANSWER_SECONDS = 10
 
 _SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config", re.IGNORECASE)
+_TUNING = re.compile(r"[a-z.]+\.(ms|bytes|kbytes|size|messages)|compression\.(type|codec|level)|partitioner")
 _QUIET = logging.getLogger("headwater.librdkafka")
 _QUIET.propagate = False
 _QUIET.addHandler(logging.NullHandler())
@@ -58,6 +59,9 @@ class Cluster:
         if address.username:
             self._config |= {"sasl.mechanism": settings.mechanism, "sasl.username": address.username}
             self._config["sasl.password"] = address.password or ""
+        for name in settings.options:
+            if not _TUNING.fullmatch(name):
+                context.require_trust(f"the option `{name}`", "options")
         self.options = {name: context.expanded(str(value), "options") for name, value in settings.options.items()}
         self.last_error: Any = None
 

@@ -10,6 +10,7 @@ from headwater.connectors.kafka.reader import Reader
 from headwater.connectors.kafka.sink import KafkaSink
 from headwater.connectors.live import Feed, LiveSource, MessageSettings
 from headwater.connectors.protocol import SinkSettings
+from headwater.core.context import Context
 from headwater.core.settings import Several
 
 
@@ -45,6 +46,10 @@ class KafkaSource(LiveSource):
         """A group to which offsets are also committed, for tools that watch the lag. They are never read from it."""
 
     keeps_past = True
+
+    @classmethod
+    def check_live(cls, settings: Settings, context: Context) -> None:
+        Cluster(settings, context)
 
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
         cluster, skips_past = Cluster(self.settings, self.context), self.settings.start == "latest"

@@ -1,6 +1,5 @@
 """One connection to a broker, driven by its owner's thread. A new one is made after each loss."""
 
-import select
 import socket
 import ssl
 import time
@@ -17,6 +16,7 @@ from headwater.connectors.brokers import BrokerSettings, Tls
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
+from headwater.core.waiting import readable
 
 IN_FLIGHT = 20_000
 """How many unacknowledged messages an MQTT 5 broker may send. They count as room in its queue."""
@@ -97,7 +97,7 @@ class Connection:
         if isinstance(self.socket, ssl.SSLSocket) and self.socket.pending():
             return True
         writing = [self.socket] if seconds and self.client.want_write() else []
-        return bool(select.select([self.socket], writing, [], seconds)[0])
+        return bool(readable([self.socket], seconds, writing))
 
     def turn(self, seconds: float = 0) -> None:
         """Read a packet if one comes in time, and write what is due."""

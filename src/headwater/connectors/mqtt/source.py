@@ -39,6 +39,10 @@ class MqttSource(LiveSource):
         self._matched = lru_cache(100_000)(self._match)
         self.names_keys = all("{key}" in topic for topic in settings.topic)
 
+    @classmethod
+    def check_live(cls, settings: Settings, context: Context) -> None:
+        Broker(settings, context)
+
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
         filters = sorted({subscription(topic) for topic in self.settings.topic})
         broker, wanted = Broker(self.settings, self.context), lambda topic: self._matched(topic) is not None

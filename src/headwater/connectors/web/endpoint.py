@@ -12,7 +12,7 @@ from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.settings import Secret, Settings
-from headwater.net.http import Client, RequestError, UntrustedError
+from headwater.net.http import Client, RequestError, UntrustedError, place_of
 
 
 class EndpointSettings(Settings):
@@ -44,6 +44,8 @@ class Endpoint:
             raise SettingError("url", f"`url` must start like {scheme}://host:8080, or {scheme}s://host for TLS")
         if settings.tls and parts.scheme == scheme:
             raise SettingError("tls", f"with `tls`, the `url` must start with {scheme}s://")
+        self._reach, self.fenced = context.reach, bool(context.fence)
+        context.reach(*place_of(self.url))
         self.host = parts.netloc.rpartition("@")[2]
         """All that messages show of the address, whose rest may be a secret."""
         self.tls: ssl.SSLContext | None = settings.tls.ssl_context(context) if settings.tls else None
@@ -59,7 +61,7 @@ class Endpoint:
             raise SettingError("token" if settings.token else "headers", "it holds a character that a header cannot")
 
     def client(self, timeout: float, retries: int) -> Client:
-        return Client(timeout, retries, self.headers, self.tls)
+        return Client(timeout, retries, self.headers, self._reach, self.tls)
 
     def explained(self, error: RequestError, cause: str = "") -> UnavailableError:
         refused = isinstance(error, UntrustedError) or (300 <= error.status < 500 and error.status not in (408, 429))

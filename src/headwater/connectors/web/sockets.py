@@ -1,6 +1,7 @@
 """A WebSocket to a server, with its failures in the user's words."""
 
 import logging
+import socket
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.connectors.web.endpoint import Endpoint
-from headwater.net.http import RequestError
+from headwater.net.http import RequestError, place_of
 
 _QUIET = logging.Logger("websockets", logging.CRITICAL)
 
@@ -20,6 +21,8 @@ _QUIET = logging.Logger("websockets", logging.CRITICAL)
 def opened(endpoint: Endpoint, url: str, headers: Mapping[str, str], largest: int) -> Iterator[ClientConnection]:
     options: dict[str, Any] = {"additional_headers": headers, "max_size": largest, "logger": _QUIET, "close_timeout": 1}
     try:
+        if endpoint.fenced:  # given a socket, it follows no redirect
+            options["sock"] = socket.create_connection(place_of(url), 10)
         with connect(url, ssl=endpoint.tls, **options) as connection:
             yield connection
     except InvalidStatus as error:

@@ -9,6 +9,7 @@ from headwater.connectors.live import Delivery, Feed, LiveSource, MessageSetting
 from headwater.connectors.threaded import ThreadedFeed
 from headwater.connectors.web.endpoint import Endpoint, EndpointSettings
 from headwater.connectors.web.sockets import opened
+from headwater.core.context import Context
 from headwater.core.settings import Several
 from headwater.formats.messages import Messages
 
@@ -27,6 +28,10 @@ class WebSocketSource(LiveSource):
     class Settings(EndpointSettings, MessageSettings):
         send: Several[str | dict[str, Any]] = []
         """What to send after each connection: texts, or objects as JSON. Their values may be environment variables."""
+
+    @classmethod
+    def check_live(cls, settings: Settings, context: Context) -> None:
+        Endpoint(settings, context, "ws")
 
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
         greetings = [self._expanded(greeting) for greeting in self.settings.send]

@@ -42,6 +42,8 @@ class Python(Operator):
     ```
     """
 
+    local = True
+
     class Settings(StepSettings):
         code: str | SkipJsonSchema[Any] = Field(union_mode="left_to_right")
         """The class, as `file.py:Name` or `package.module:Name`. In a flow given as a dict, the class itself."""

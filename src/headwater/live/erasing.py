@@ -1,0 +1,45 @@
+"""Takes one device out of the state folder of a run that has stopped."""
+
+from contextlib import ExitStack, closing
+
+from headwater.core.errors import HeadwaterError
+from headwater.core.fence import Fence
+from headwater.live.intake import Bell
+from headwater.live.startup import Startup, saved_flow
+from headwater.store.folder import StateFolder
+from headwater.store.log import Log, read_log
+from headwater.store.news import News, erase_news
+from headwater.store.table import Table
+
+
+def erase(folder: StateFolder, key: str, fence: Fence | None) -> None:
+    """Its rows, its state and the logs go. What it has added to totals and to models of the fleet stays."""
+    with folder.locked(), ExitStack() as cleanup:
+        log, news = cleanup.enter_context(closing(Log(folder.log))), cleanup.enter_context(closing(News(folder.news)))
+        if saved := folder.checkpoints.newest():
+            # 1. Work off the input log, which holds messages as they came.
+            startup = Startup(folder, log, lambda *_, **__: [], cleanup, news)
+            saved = startup.retire(saved, cleanup.enter_context(closing(Bell())), fence)
+            if saved.about["position"] < log.end:
+                raise HeadwaterError("it has input that its flow fails on. Mend the flow, or delete the pipeline")
+            # 2. Save the state without the device, as the only checkpoint.
+            saver = startup.resume(saved_flow(saved.about, fence), saved, {})
+            saver.processor.forget(key)
+            saver.about["flow"].get("devices", {}).pop(key, None)
+            saver.save(saved.about["now"], new_flow=True)
+            # 3. Drop the logs that it has made needless.
+            for own, end in ((log, log.end), *((box.log, box.sent) for box in saver.outboxes.values())):
+                own.skip_to(own.end)
+                own.prune(end)
+        elif _mentions(folder, key):
+            raise HeadwaterError("it has logged messages from which no steps could be built. Mend it, or delete it")
+        # 4. Write the tables and the news again.
+        for path in folder.tables().values():
+            Table(path).erase(key)
+        for refused in folder.sinks.glob("*/refused.txt"):
+            refused.unlink()
+        erase_news(folder.news, key)
+
+
+def _mentions(folder: StateFolder, key: str) -> bool:
+    return any(key.encode() in entry for _, entry in read_log(folder.log, 0))

@@ -1,0 +1,1 @@
+"""The platform: many users' pipelines and their results, behind one HTTP API."""

@@ -1,0 +1,115 @@
+"""What every request passes first: its token, its rate and its size."""
+
+import asyncio
+import math
+import re
+from base64 import b64decode
+from contextlib import suppress
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from headwater.net.posts import LARGEST_BODY, PATIENCE, RefusalError
+from headwater.server.logins import holder_of
+from headwater.server.pace import Pace
+from headwater.server.platform import Platform
+from headwater.server.tables import Token, User
+
+OPEN = ("/openapi.json", "/health", "/login")
+
+_LARGEST_JSON, _LARGEST_LOGIN = 4_000_000, 10_000  # bytes
+_RAW = re.compile(r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)")
+_STRANGERS_RATE = 20  # requests a second from one address
+
+
+def problem(status: int, message: str, retry_after: float = 0) -> Response:
+    headers = {"Retry-After": str(math.ceil(retry_after))} if retry_after else {}
+    headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    content = msgspec.json.encode({"error": message.encode(errors="replace").decode()})
+    return Response(content, status, headers, "application/json")
+
+
+def secret_in(scope: Scope) -> str:
+    """A bearer token, or any user's password. A browser's WebSocket gives it as its second protocol."""
+    kind, _, given = Headers(scope=scope).get("Authorization", "").partition(" ")
+    if kind.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(given).decode().partition(":")[2]
+    return given.strip() or "".join(scope.get("subprotocols", ())[1:2])
+
+
+class Door:
+    def __init__(self, app: ASGIApp, platform: Platform) -> None:
+        self._app, self._platform, self._pace = app, platform, Pace("requests", 10)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        try:
+            await self._admit(scope)
+            if scope["type"] == "http":
+                receive = _again(await self._body(scope, receive), receive)
+        except RefusalError as refusal:
+            return await problem(refusal.status, str(refusal), refusal.retry_after)(scope, receive, send)
+
+        async def guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
+                message["headers"].append((b"cache-control", b"no-store"))
+            await send(message)
+
+        return await self._app(scope, receive, guarded)
+
+    async def _admit(self, scope: Scope) -> None:
+        holder = None if scope["path"] in OPEN else await run_in_threadpool(self._holder, secret_in(scope))
+        if holder:
+            self._pace.take(holder[1].id, self._platform.options.rate)
+            scope.setdefault("state", {})["holder"] = holder
+            return
+        self._pace.take((scope.get("client") or [""])[0], min(_STRANGERS_RATE, self._platform.options.rate))
+        if scope["path"] not in OPEN:
+            raise RefusalError(401, "log in, and give the token as in Authorization: Bearer TOKEN")
+
+    def _holder(self, secret: str) -> tuple[User, Token] | None:
+        with self._platform.sessions() as db:
+            return holder_of(db, secret) if secret else None
+
+    async def _body(self, scope: Scope, receive: Receive) -> bytes:
+        """Readings and models come as they are. All else is JSON."""
+        raw = _RAW.fullmatch(scope["path"])
+        most = _LARGEST_LOGIN if scope["path"] in OPEN else LARGEST_BODY if raw else _LARGEST_JSON
+        body, more, announced = bytearray(), True, Headers(scope=scope).get("Content-Length", "")
+        while more:
+            if len(body) > most or (announced.isdecimal() and int(announced) > most):
+                break
+            try:
+                message = await asyncio.wait_for(receive(), PATIENCE)
+            except TimeoutError:
+                raise RefusalError(408, f"nothing of the body has come for {PATIENCE} s") from None
+            if message["type"] == "http.disconnect":
+                raise RefusalError(400, "the body is cut short")
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        if more or len(body) > most:
+            raise RefusalError(413, f"this body can have {most:,} bytes at most")
+        if body and not raw:
+            try:
+                msgspec.json.decode(body)
+            except (ValueError, RecursionError) as error:
+                raise RefusalError(400, f"the body is not JSON: {error}") from None
+            # curl says that it sends a form.
+            others = [header for header in scope["headers"] if header[0] != b"content-type"]
+            scope["headers"] = [*others, (b"content-type", b"application/json")]
+        return bytes(body)
+
+
+def _again(body: bytes, receive: Receive) -> Receive:
+    waiting = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return waiting.pop() if waiting else await receive()
+
+    return replay

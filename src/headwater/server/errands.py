@@ -1,0 +1,143 @@
+"""What a sandbox's process does for the server."""
+
+import inspect
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+import polars as pl
+import pyarrow.dataset
+
+from headwater.api import run as backtests
+from headwater.api.graph import graph_in
+from headwater.api.models import list_models
+from headwater.connectors.imports.base import Import
+from headwater.core.errors import HeadwaterError
+from headwater.flow import registry
+from headwater.flow.flow import Flow
+from headwater.graph import rdf
+from headwater.learners.stored import About
+from headwater.live.erasing import erase as erase_key
+from headwater.live.targets import check_sinks
+from headwater.server.answers import MOST_ROWS, Format, encoded
+from headwater.store.checkpoint import read_checkpoint
+from headwater.store.folder import StateFolder
+from headwater.store.models import ModelStore
+from headwater.store.table import parts_of, read_steadily, scan_parts
+from headwater.supervisor.channel import Parent
+from headwater.supervisor.job import Job
+
+_SQL = {
+    **dict.fromkeys(["autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements"], False),
+    "allow_persistent_secrets": False,
+    "secret_directory": "-",
+    "temp_directory": "",
+    "memory_limit": "1GB",
+}
+
+
+def check(given: Any, kind: str, file: str | None, lines: list[Any]) -> dict[str, list[str] | None]:
+    """By source and step, its columns, if those can be known yet."""
+    job = msgspec.convert(given, Job)
+    places = {tuple(place): line for place, line in lines}
+    flow = Flow(job.flow, job.path, Path(file) if file else None, places, fence=job.fence)
+    for name, source in flow.sources.items():
+        own = "import" if issubclass(source.code, Import) else "stream" if source.type == "pushed" else "pipeline"
+        with flow.blame("source", name):
+            if own != kind:
+                advice = f"Register it as {'an' if own == 'import' else 'a'} {own}, which `type: stream` reads"
+                raise HeadwaterError(advice if kind == "pipeline" else f'"{source.type}" is no {kind}')
+            source.code.check_live(source.settings, flow.context())
+    if not flow.live_sources:
+        raise HeadwaterError("a pipeline needs a live source, such as a `stream`, or a database with `live: true`")
+    check_sinks(flow)
+    schemas = backtests.check(flow).schemas
+    return {name: list(schemas[name].blank_row) if name in schemas else None for name in (*flow.sources, *flow.steps)}
+
+
+@cache
+def operators() -> list[dict[str, Any]]:
+    found = {(role, name): registry.find(role, name) for role in registry.ROLES for name in registry.type_names(role)}
+    return [
+        {
+            "name": name,
+            "role": "import" if issubclass(code, Import) else role,
+            "origin": "built in" if code.__module__.startswith("headwater.") else "installed",
+            "description": inspect.getdoc(code) or "",
+            "settings": code.Settings.model_json_schema(),
+        }
+        for (role, name), code in found.items()
+        if not getattr(code, "local", False) and name != "pushed"
+    ]
+
+
+def sql(query: str, tables: list[tuple[str, str, str]], format: Format) -> bytes:
+    """`tables` are schemas, names and folders. DuckDB can open no file: Arrow reads those for it."""
+
+    def ask() -> pl.DataFrame:
+        with duckdb.connect(config=dict(_SQL)) as database:  # type: ignore[arg-type]
+            for number, (schema, name, folder) in enumerate(tables):
+                if parts := parts_of(Path(folder)):
+                    columns = scan_parts(parts).clear().collect().to_arrow(compat_level=pl.CompatLevel.oldest()).schema
+                    database.register(f"_{number}", pyarrow.dataset.dataset([str(p.path) for p in parts], columns))
+                    database.execute(f'CREATE SCHEMA IF NOT EXISTS "{schema}"')
+                    database.execute(f'CREATE VIEW "{schema}"."{name}" AS FROM _{number}')
+            database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
+            if [statement.type for statement in database.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+                raise HeadwaterError("a query must be one SELECT")
+            return pl.DataFrame(database.sql(query).limit(MOST_ROWS + 1))
+
+    try:
+        return encoded(read_steadily([Path(folder) for *_, folder in tables], ask), format)
+    except duckdb.OutOfMemoryException:
+        raise HeadwaterError(f"it needs more than the limit of {_SQL['memory_limit']}. Ask for less") from None
+    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise HeadwaterError(" ".join(str(error).split("\n\nLINE")[0].split())[:500]) from None
+
+
+def sparql(query: str, folder: str, format: Format) -> bytes:
+    if not StateFolder(Path(folder)).checkpoints.paths():
+        raise HeadwaterError("it has no results yet")
+    facts = graph_in(Path(folder), fresh=True)
+    with _no_new_files():  # SERVICE would fetch from any address
+        answer = rdf.ask(facts, query)
+    return encoded(answer, format)
+
+
+@contextmanager
+def _no_new_files() -> Iterator[None]:
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+def erase(given: Any, key: str) -> None:
+    job = msgspec.convert(given, Job)
+    erase_key(StateFolder(job.path), key, job.fence)
+
+
+def models(folder: str, key: str | None = None) -> list[dict[str, Any]]:
+    """All versions, or those that hold a device's model."""
+    found, store = list_models(folder).to_dicts() if Path(folder).is_dir() else [], ModelStore(Path(folder))
+    return [row for row in found if key is None or key in About.read(store, row["name"], row["version"]).keys]
+
+
+def add_model(folder: str, name: str, file: str) -> int:
+    try:
+        About.model_validate((model := read_checkpoint(Path(file))).about)
+    except (HeadwaterError, ValueError, TypeError):
+        raise HeadwaterError("that is no file from a model store of this version") from None
+    return ModelStore(Path(folder)).add(name, model)
+
+
+if __name__ == "__main__":
+    functions = (check, operators, sql, sparql, erase, models, add_model)
+    Parent().serve({"ready": lambda: None} | {function.__name__: function for function in functions})

@@ -1,0 +1,1 @@
+"""Alembic's scripts. Each change of `tables.py` needs one."""

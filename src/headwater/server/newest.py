@@ -1,0 +1,57 @@
+"""Each device's latest values, kept up to date from the parts that a table has got since it was last asked."""
+
+import threading
+from collections import OrderedDict
+from pathlib import Path
+
+import polars as pl
+
+from headwater.store.table import parts_of, read_steadily
+
+_MOST_TABLES = 200
+_SINCE = "\x1f"  # before a column's name: the time of its value
+
+
+class Newest:
+    def __init__(self) -> None:
+        self._known = OrderedDict[Path, tuple[int, pl.DataFrame]]()
+        """By table, the last write that has been seen, and what has come of it."""
+        self._lock = threading.Lock()
+
+    def of(self, table: Path) -> pl.DataFrame:
+        """For each key its last time, and of each column its last value."""
+        with self._lock:
+            before = self._known.get(table, (-1, pl.DataFrame()))
+
+        def read() -> tuple[int, pl.DataFrame]:
+            new = [part for part in parts_of(table) if part.last > before[0]]
+            frames = [before[1], *(_last(_dated(pl.read_parquet(part.path, glob=False))) for part in new)]
+            both = pl.concat([rows for rows in frames if rows.width], how="diagonal_relaxed") if new else None
+            return before if both is None else (new[-1].last, _last(both).sort("key"))
+
+        found = read_steadily([table], read)
+        with self._lock:
+            self._known[table] = found
+            self._known.move_to_end(table)
+            if len(self._known) > _MOST_TABLES:
+                self._known.popitem(last=False)
+        return found[1].drop(pl.selectors.starts_with(_SINCE))
+
+    def forget(self) -> None:
+        with self._lock:
+            self._known.clear()
+
+
+def _values(rows: pl.DataFrame) -> list[str]:
+    return [name for name in rows.columns if name not in ("key", "time") and not name.startswith(_SINCE)]
+
+
+def _dated(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(
+        pl.when(rows[name].is_not_null()).then("time").alias(_SINCE + name) for name in _values(rows)
+    )
+
+
+def _last(rows: pl.DataFrame) -> pl.DataFrame:
+    values = [pl.col(name).max_by(_SINCE + name) for name in _values(rows)]
+    return rows.group_by("key").agg(pl.max("time"), *values, pl.selectors.starts_with(_SINCE).max())

@@ -1,0 +1,150 @@
+"""A running server's parts, and where its state lies."""
+
+import logging
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from sqlalchemy import select
+from sqlalchemy.orm import Session, sessionmaker
+
+from headwater.core.errors import HeadwaterError
+from headwater.server.database import open_database
+from headwater.server.jobs import STREAMS, OrgFolder, job_of
+from headwater.server.newest import Newest
+from headwater.server.pace import Pace
+from headwater.server.recorder import Recorder
+from headwater.server.sandboxes import Sandboxes
+from headwater.server.shapes import Limits
+from headwater.server.tables import Item, Org, Version
+from headwater.store.folder import StateFolder
+from headwater.supervisor.channel import GoneError
+from headwater.supervisor.job import Job
+from headwater.supervisor.supervisor import Supervisor
+
+_READERS = 4
+_WRITE_SECONDS = 5
+_WEIGH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Options:
+    query_seconds: float = 10
+    rate: float = 200
+    """Requests a second for one token."""
+
+
+class Platform:
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.folder, self.options = folder, options
+        self.engine = open_database(folder)
+        self.sessions = sessionmaker(self.engine, expire_on_commit=False)
+        self.pushing, self.guessing, self.newest = Pace("readings", 10), Pace("attempts to log in", 100), Newest()
+        self.storage: dict[int, int] = {}
+        """By organisation, the bytes that it took a moment ago."""
+        self._locks: dict[int | None, threading.RLock] = defaultdict(threading.RLock)
+        self._closing, self._reading = threading.Event(), ThreadPoolExecutor(_READERS)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        (self.scratch / "home").mkdir(parents=True)
+        self.recorder = Recorder(self.sessions, folder)
+        self.supervisor = Supervisor(self.scratch / "home", self.recorder.log, ready=("", STREAMS))
+        self.sandboxes = Sandboxes(self.scratch / "home")
+        self.recorder.start(self.supervisor)
+        with self.sessions() as db:
+            for org in db.scalars(select(Org)).all():
+                self.sync(db, org)
+        threading.Thread(target=self._weigh_all, daemon=True, name="storage").start()
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    def lock(self, org: int | None) -> threading.RLock:
+        return self._locks[org]
+
+    def folder_of(self, org: int) -> OrgFolder:
+        return OrgFolder(self.folder / "orgs" / str(org))
+
+    def state_of(self, run: Item) -> StateFolder:
+        return StateFolder(self.folder_of(run.org).runs / run.name)
+
+    def version(self, db: Session, item: Item, number: int | None = None) -> Version | None:
+        """By default the last."""
+        versions = select(Version).filter_by(item=item.id, **({"number": number} if number else {}))
+        return db.scalar(versions.order_by(Version.number.desc()).limit(1))
+
+    def job(self, db: Session, org: Org, run: Item) -> Job:
+        version = self.version(db, run)
+        assert version
+        return job_of(db, org, self.folder_of(org.id), run, version.content)
+
+    def is_full(self, org: Org) -> bool:
+        return self.storage.get(org.id, 0) > Limits(**org.limits).storage
+
+    def sync(self, db: Session, org: Org, runs: Iterable[Item] | None = None, relearn: bool = False) -> None:
+        """Make some of an organisation's runs, or all, do what the database says."""
+        for run in db.scalars(select(Item).filter_by(org=org.id, space="run")).all() if runs is None else runs:
+            if not run.content["running"] or (self.is_full(org) and run.content["kind"] != "stream"):
+                self.supervisor.stop(run.id)
+                continue
+            try:
+                job = self.job(db, org, run)
+            except HeadwaterError as error:
+                self.supervisor.stop(run.id)
+                self.recorder.log(run.id, "error", str(error))
+            else:
+                job.relearn = relearn
+                self.supervisor.want(job)
+
+    def freshen(self, runs: Iterable[Item]) -> None:
+        """Have them write the rows that they hold."""
+        asked = []
+        for run in runs:
+            with suppress(GoneError):
+                asked.append(self.supervisor.call(run.id, "write"))
+        wait(asked, _WRITE_SECONDS)
+
+    def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        """Within the time that a query may take."""
+        answer = self._reading.submit(rows.collect)
+        try:
+            return answer.result(self.options.query_seconds)
+        except TimeoutError:
+            answer.cancel()
+            raise HeadwaterError(
+                f"it was given up at the limit of {self.options.query_seconds:g} s. Ask for less"
+            ) from None
+
+    def weigh(self, db: Session, org: Org) -> None:
+        was_full, size = self.is_full(org), 0
+        for file in self.folder_of(org.id).path.rglob("*"):
+            with suppress(FileNotFoundError):
+                size += file.stat().st_size
+        self.storage[org.id] = size
+        if self.is_full(org) != was_full:
+            self.sync(db, org)
+
+    def close(self) -> None:
+        self._closing.set()
+        self.supervisor.close()
+        self.sandboxes.close()
+        self.recorder.close()
+        self.engine.dispose()
+
+    def _weigh_all(self) -> None:
+        while not self._closing.is_set():
+            try:
+                with self.sessions() as db:
+                    for org in db.scalars(select(Org.id)).all():
+                        with self.lock(org), self.sessions() as fresh:
+                            if found := fresh.get(Org, org):
+                                self.weigh(fresh, found)
+            except Exception:
+                logging.getLogger("headwater").exception("the storage in use could not be measured")
+            self._closing.wait(_WEIGH_SECONDS)

@@ -1,0 +1,97 @@
+"""Devices' metadata, and erasing all that is known of one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+from pydantic import BaseModel, Field
+from sqlalchemy import delete, select, text
+from sqlalchemy.dialects.sqlite import insert
+
+from headwater.core.errors import HeadwaterError
+from headwater.core.keys import KEYLESS
+from headwater.flow.devices import check_devices
+from headwater.net.posts import RefusalError
+from headwater.server.access import Asking
+from headwater.server.shapes import Body, Count, Name
+from headwater.server.tables import Item, Line
+from headwater.store.models import ModelStore
+
+Text = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_str=True)]
+Key = Annotated[str, Path(min_length=1, max_length=1000)]
+
+_ERASE_SECONDS = 3600
+
+router = APIRouter()
+
+
+class Devices(Body):
+    devices: dict[Text, Annotated[dict[Text, Text], Field(max_length=100)]]
+    """By key, its attributes, such as `timezone`, `holidays`, `location` or `group`."""
+
+
+class Device(BaseModel):
+    key: str
+    attributes: dict[str, str]
+
+
+class Erased(BaseModel):
+    runs: list[str]
+    models: list[str]
+    """The versions that held a model of the device, and have been deleted."""
+
+
+@router.get("/orgs/{org}/devices")
+def devices_list(
+    caller: Asking, org: Name, after: Annotated[str, Query(max_length=1000)] = "", limit: Count = 1000
+) -> list[Device]:
+    """Those that have metadata, in order. For the next page, give the last key as `after`."""
+    own = select(Item).filter_by(org=caller.org(org, "read").id, space="device").where(Item.name > after)
+    return [Device(key=i.name, attributes=i.content) for i in caller.db.scalars(own.order_by(Item.name).limit(limit))]
+
+
+@router.put("/orgs/{org}/devices", status_code=204)
+def devices_set(caller: Asking, org: Name, body: Devices) -> None:
+    """Replace some devices' attributes. A pipeline takes them in when it is next started or updated."""
+    found = caller.org(org, "edit")
+    check_devices(body.devices)
+    with caller.changing(found, "set devices", f"{len(body.devices):,}"):
+        rows = [{"org": found.id, "space": "device", "name": key, "content": own} for key, own in body.devices.items()]
+        if rows:
+            replace = {"index_elements": ["org", "space", "name"], "set_": {"content": insert(Item).excluded.content}}
+            caller.db.execute(insert(Item).on_conflict_do_update(**replace), rows)  # type: ignore[arg-type]
+        caller.check_quota(found, "device")
+
+
+@router.delete("/orgs/{org}/devices/{key:path}")
+def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
+    """Erase a device's metadata, readings, results, state and stored models. All runs pause meanwhile."""
+    found, platform, db = caller.org(org, "manage"), caller.platform, caller.db
+    if key == KEYLESS:
+        raise RefusalError(422, f'"{KEYLESS}" stands for the rows of no device')
+    with caller.changing(found, "erase a device"):
+        runs, failures = caller.items(found, "run"), []
+        with platform.supervisor.holding([run.id for run in runs]):
+            db.execute(delete(Item).filter_by(org=found.id, space="device", name=key))
+            for run in runs:
+                run.content = run.content | {"devices": {k: v for k, v in run.content["devices"].items() if k != key}}
+            caller.commit()
+            for run in (run for run in runs if platform.state_of(run).path.exists()):
+                try:
+                    platform.sandboxes.call(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
+                except HeadwaterError as error:
+                    failures.append(f'"{run.name}": {error}')
+            store = ModelStore(platform.folder_of(found.id).models)
+            models = platform.sandboxes.call(_ERASE_SECONDS, "models", str(store.folder), key)
+            for model in models:
+                store.file(model["name"], model["version"]).unlink()
+            platform.recorder.flush()
+            db.execute(
+                delete(Line).where(Line.item.in_([run.id for run in runs]), Line.text.contains(key, autoescape=True))
+            )
+            caller.commit()
+            db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
+            platform.newest.forget()
+            platform.sync(db, found)
+    if failures:
+        raise RefusalError(409, f"it has been erased everywhere but in {'; '.join(failures)}")
+    return Erased(runs=[run.name for run in runs], models=[f"{model['name']}@{model['version']}" for model in models])

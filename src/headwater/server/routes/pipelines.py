@@ -1,0 +1,143 @@
+"""Making and updating runs: pipelines from flows, imports, and streams with the readings that are pushed to them."""
+
+import asyncio
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query
+from pydantic import BaseModel, ByteSize, Field
+from starlette.concurrency import run_in_threadpool
+
+from headwater.connectors.live import MessageSettings
+from headwater.connectors.stream_source import READINGS
+from headwater.core.errors import HeadwaterError
+from headwater.core.settings import PositiveLength, Zone
+from headwater.flow.document import parse_document
+from headwater.flow.parameters import bound
+from headwater.formats.bodies import payloads_in
+from headwater.net import posts
+from headwater.net.posts import RefusalError
+from headwater.server.access import Asking, Caller
+from headwater.server.routes.flows import version_of
+from headwater.server.routes.models import body_of
+from headwater.server.routes.runs import RunInFull, RunKind, checked, deploy
+from headwater.server.shapes import Body, Limits, Name, Number, Size
+from headwater.supervisor.channel import GoneError
+
+_READINGS_BODY = {"content": {"application/json": {"schema": {"type": "array", "items": {"type": "object"}}}}}
+_PLACING_SECONDS = 5
+
+router = APIRouter()
+
+
+class RunWanted(Body):
+    memory: Size = ByteSize(256 * 10**6)
+    """The most that its state may take."""
+    start: bool | None = None
+    """By default a new one starts, and an old one stays running or stopped."""
+
+
+class PipelineWanted(RunWanted):
+    flow: str = Field(pattern=r"^([a-z0-9_-]{1,63}/)?[a-z0-9_-]{1,63}$")
+    """A flow's name, or `ORG/NAME` for one that has been shared with you."""
+    version: Number | None = None
+    """By default, its last."""
+    parameters: dict[str, Any] = {}
+
+
+class SourceWanted(RunWanted):
+    settings: dict[str, Any] = {}
+    """As for a source. A stream may have `key`, `columns` or `messages`; an import has a `type`."""
+    timezone: Zone = "UTC"
+    """Of stamps without an offset."""
+    retention: PositiveLength | None = None
+    """How long it keeps rows. By default, for ever."""
+
+
+class Accepted(BaseModel):
+    accepted: int
+
+
+def _from_flow(caller: Caller, org: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
+    owner, _, name = body.flow.rpartition("/")
+    version = version_of(caller, caller.readable(owner or org, "flow", name)[0], body.version)
+    document, lines = parse_document(version.content["text"].encode(), Path(name))
+    wanted = body.model_dump(exclude={"start"}) | {"version": version.number}
+    return {"wanted": wanted, "document": bound(document, body.parameters), "memory": body.memory}, name, lines
+
+
+@router.put("/orgs/{org}/pipelines/{name}")
+def pipelines_set(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> RunInFull:
+    """Make a pipeline from a flow, or update it. Unchanged steps keep their state, and the others learn again."""
+    with caller.changing(found := caller.org(org, "edit", name), "set pipeline", name):
+        version, file, lines = _from_flow(caller, org, body)
+        return deploy(caller, found, name, "pipeline", version, body.start, file, lines)
+
+
+@router.post("/orgs/{org}/pipelines/{name}/check")
+def pipelines_check(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> dict[str, list[str] | None]:
+    """Check what such a pipeline would be, and list each step's columns as far as they are known."""
+    return checked(caller, caller.org(org, "edit", name), name, "pipeline", *_from_flow(caller, org, body))[1]
+
+
+@router.put("/orgs/{org}/imports/{name}")
+def imports_set(caller: Asking, org: Name, name: Name, body: SourceWanted) -> RunInFull:
+    """Make or update an import. It fetches once, however many pipelines read it."""
+    return _set_source(caller, org, name, "import", body, body.settings | {"live": True})
+
+
+@router.put("/orgs/{org}/streams/{name}")
+def streams_set(caller: Asking, org: Name, name: Name, body: SourceWanted = SourceWanted()) -> RunInFull:  # noqa: B008
+    """Make or update a stream: a place to push readings to, which stores them and hands them to pipelines."""
+    return _set_source(caller, org, name, "stream", body, {"type": "pushed", "lateness": "0s"} | body.settings)
+
+
+def _set_source(caller: Caller, org: str, name: str, kind: RunKind, body: SourceWanted, source: Any) -> RunInFull:
+    document = body.model_dump(include={"timezone", "retention"}) | {"sources": {READINGS: source}}
+    version = {"wanted": body.model_dump(exclude={"start"}), "document": document, "memory": body.memory}
+    with caller.changing(found := caller.org(org, "edit", name), f"set {kind}", name):
+        return deploy(caller, found, name, kind, version, body.start)
+
+
+@router.post("/orgs/{org}/streams/{name}/readings", openapi_extra={"requestBody": _READINGS_BODY})
+async def streams_push(
+    caller: Asking,
+    org: Name,
+    name: Name,
+    content: Annotated[bytes, Depends(body_of)],
+    key: Annotated[str, Query(max_length=1000, description="The device, for messages that name none.")] = "",
+    content_encoding: Annotated[str, Header(include_in_schema=False)] = "",
+) -> Accepted:
+    """Push a message, a list of them, or one on each line. The answer comes once they are on disk."""
+    try:
+        count, safe = await run_in_threadpool(_hand_over, caller, org, name, key, content, content_encoding)
+        if safe:
+            await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(safe)), posts.PATIENCE)
+    except (GoneError, TimeoutError, HeadwaterError) as error:
+        raise RefusalError(
+            503, f'"{name}" has not confirmed them: {str(error) or "it is busy"}. Send them again', 1
+        ) from None
+    return Accepted(accepted=count)
+
+
+def _hand_over(
+    caller: Caller, org: str, name: str, key: str, content: bytes, encoding: str
+) -> tuple[int, Future[Any] | None]:
+    platform, run = caller.platform, caller.item(found := caller.org(org, "push", name), "run", name)
+    if run.content["kind"] != "stream":
+        raise RefusalError(409, f'"{name}" is no stream')
+    if platform.is_full(found):
+        raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
+    if not run.content["running"]:
+        raise RefusalError(409, f'"{name}" is stopped')
+    source = version_of(caller, run, None).content["document"]["sources"][READINGS]
+    settings = MessageSettings.model_validate({part: source[part] for part in source.keys() & {"messages", "max_size"}})
+    try:
+        payloads = payloads_in(posts.unpacked(content, encoding), settings.messages, settings.max_size)
+    except ValueError as error:
+        raise RefusalError(400, f"{error}. Nothing was taken") from None
+    platform.pushing.take(found.id, Limits(**found.limits).rate, len(payloads))
+    caller.db.close()
+    platform.supervisor.placed(run.id, _PLACING_SECONDS)
+    return len(payloads), platform.supervisor.call(run.id, "push", key, payloads) if payloads else None

@@ -1,0 +1,34 @@
+"""What a supervisor is asked to keep running."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headwater.core.fence import Fence
+
+MOST_JOBS = 64
+"""Of a worker."""
+
+
+class Job(msgspec.Struct):
+    id: int
+    folder: str
+    """Its state folder."""
+    flow: dict[str, Any]
+    fence: Fence
+    uses: list[str] = []
+    """The secrets that its flow names. When another changes, it need not restart."""
+    pool: str = ""
+    """Only jobs of one pool share a process."""
+    relearn: bool = False
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder)
+
+    def stamp(self) -> bytes:
+        """It restarts when this changes."""
+        about = self.flow, self.uses, self.fence.memory, self.fence.addresses
+        return hashlib.sha256(msgspec.json.encode(about, order="sorted")).digest()
