@@ -19,6 +19,7 @@ import httpx
 import polars as pl
 import psycopg
 from servers import PASSWORD, USER, Server, eventually, free_port, payload
+from websockets.protocol import State
 from websockets.sync import client, server
 
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
@@ -240,7 +241,7 @@ class WebSockets:
             while True:
                 with suppress(TimeoutError):
                     self.heard.append(connection.recv(0.02))
-                while not self._waiting.empty():
+                while not self._waiting.empty() and connection.state is State.OPEN:
                     if (message := self._waiting.get()) is None:
                         return
                     connection.send(message)

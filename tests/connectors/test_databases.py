@@ -8,6 +8,7 @@ from sample import DAY, MINUTE, START, assert_same, series
 from servers import PASSWORD
 
 import headwater as hw
+from headwater.connectors.databases.source import DatabaseSource
 
 KEYS = ["a", "b/1", "Küche +#", "=cmd"]
 STEPS = {"sums": {"type": "window", "input": "rows", "columns": "x", "over": "5m", "stats": "mean"}}
@@ -105,9 +106,13 @@ def test_forecasts_come_back_with_every_revision_and_a_second_run_replaces_the_f
 
 def test_rows_that_share_a_key_and_a_time_are_all_kept(database):
     table, frame = database.table(), series([0, 5, 5, 5]).with_columns(y=pl.lit(5), z=pl.lit(0))
+    frame = pl.concat(
+        [frame := pl.concat([frame, series(range(30), key="b")], how="diagonal"), frame[:1].with_columns(time=None)],
+        how="vertical_relaxed",
+    )
     for _ in range(2):
         results = written(table, frame, source={"columns": {name: {"max": 1} for name in "xy"}}, input="rejected")
-    assert table.read().height == results["rejected"].height >= 3
+    assert table.read().height == results["rejected"].height >= 3 and results["rejected"]["time"].has_nulls()
 
 
 @pytest.mark.parametrize("text", ["back\\slash", "a,b=c d", "'); DROP TABLE x; --", '"', "\\.", "%s $1"])
@@ -154,6 +159,7 @@ def test_influx_points_of_the_wrong_type_are_set_aside_and_block_nothing(influx,
     pl.DataFrame(rows(1, 2) + rows(20_000, 20_001)).write_csv(tmp_path / "1.csv")
     run.wait(lambda: run.status().refused.get("out"))
     assert "key=b/1" in (run.state / "sinks/out/refused.txt").read_text() and not run.status().problems
+    assert influx.ask("SELECT count(mode) FROM rows", table.settings["database"])[0]["count"] >= 4
 
 
 def test_postgres_reads_its_types_from_a_query_that_cannot_write(postgres):
@@ -185,8 +191,52 @@ def test_postgres_fills_a_table_of_the_users_and_leaves_its_other_rows(postgres,
     same_rows(table.read().sort("time"), pl.DataFrame(wanted).sort("time"))
 
 
-@pytest.mark.parametrize("url", ["postgresql://me:sesame@host/db", "postgresql://host/db?password=sesame"])
+@pytest.mark.parametrize(
+    "url", ["postgresql://me:sesame@host/db", "postgresql://host/db?password=sesame", "postgresql://me:a/sesame@host"]
+)
 def test_a_password_in_a_flow_is_refused(url):
     with pytest.raises(hw.HeadwaterError, match="leave the password out") as error:
         hw.check({"sources": {"rows": {"type": "postgres", "url": url, "table": "t"}}})
     assert "sesame" not in str(error.value)
+
+
+def test_rows_written_while_history_is_read_or_before_a_relearn_come_once(database, live, monkeypatch):
+    (table := database.table()).write(rows(0, 5))
+    pieces = DatabaseSource.pieces
+    with monkeypatch.context() as patch:
+        patch.setattr(DatabaseSource, "pieces", lambda source: (pieces(source), table.write(rows(5, 8)))[0])
+        run = live(flow := {"sources": {"rows": table.settings | {"live": True, "every": "100ms"}}})
+        run.rows("rows", 32)
+    run.stop()
+    rejected = run.table("rejected").height
+    table.write(rows(8, 10))
+    run = live(flow, relearn=True).listening()
+    assert run.rows("rows", 40).height and run.table("rejected").height == rejected
+
+
+def test_postgres_asks_for_a_key_that_it_cannot_yet_see_and_follows_local_stamps_through_autumn(postgres, live):
+    source, night = postgres.table().settings | {"live": True, "every": "100ms"}, datetime(2024, 11, 3, 4, tzinfo=UTC)
+    postgres.ask(f"CREATE TABLE {source['table']} (place text, at timestamp, x real)")
+
+    def write(i):
+        stamp = f"'{night + 15 * i * MINUTE}'::timestamptz AT TIME ZONE 'America/New_York'"
+        postgres.ask(f"INSERT INTO {source['table']} VALUES ('q', {stamp}, {i})")
+
+    write(0)
+    assert "give it as `key`" in live({"sources": {"rows": source}}).failure()
+    run = live({"timezone": "America/New_York", "sources": {"rows": source | {"key": "place"}}}).listening()
+    for i in range(1, 14):
+        write(i)
+        run.rows("rows", i + 1)
+    assert run.table("rows").sort("x")["time"].to_list() == [night + 15 * i * MINUTE for i in range(14)]
+
+
+def test_postgres_keeps_the_last_revision_under_a_unique_index_and_refuses_local_stamps(postgres):
+    table, steps = postgres.table(), {"ahead": {"type": "forecast", "input": "rows", "every": "6h"}}
+    postgres.ask(f"CREATE TABLE {table.settings['table']} (key text, time timestamptz, PRIMARY KEY (key, time))")
+    wanted = written(table, series(range(100)), steps)["ahead"].sort("issued").unique("time", keep="last")
+    assert table.read().sort("time")["issued"].equals(wanted.sort("time")["issued"])
+    postgres.ask(f"ALTER TABLE {table.settings['table']} ALTER time TYPE timestamp")
+    flow = {"sources": {"rows": {"type": "simulate"}}, "sinks": {"out": table.settings | {"input": "rows"}}}
+    with pytest.raises(hw.HeadwaterError, match="Make it timestamptz"):
+        hw.run(flow | {"timezone": "Europe/Berlin"})

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from pytest import approx
 from sample import DAY, HOUR, series
-from servers import eventually, free_port
+from servers import PASSWORD, eventually, free_port
 
 import headwater as hw
 from headwater.cli import main
@@ -199,3 +199,31 @@ def test_forecast_fetches_past_forecasts_and_tomorrows(service, tmp_path, capsys
     rows.write_csv(tmp_path / "rows.csv")
     assert main(["forecast", str(tmp_path / "rows.csv"), "--weather=open-meteo"]) == 2
     assert "needs a --location" in capsys.readouterr().err
+
+
+def test_the_cache_keeps_no_bad_reply_and_no_other_accounts(service, monkeypatch, caplog):
+    caplog.set_level("INFO")
+
+    def price(token):
+        monkeypatch.setenv("KEY", token)
+        return hw.run(flow(service, "json_url", token="$KEY", secrets={"k": "$SECRET"}))["it"]["price"].to_list()
+
+    service.reply = b"<html>"
+    assert price("a") == []
+    for token, cost in (("a", 1), ("b", 2)):
+        service.reply = {"data": [{"end": "2024-07-01 12:00", "cost": {"total": cost}}]}
+        assert price(token) == [cost]
+    assert PASSWORD not in caplog.text
+
+
+def test_live_a_past_that_failed_is_fetched_at_the_next_start(service, live):
+    since = (NOW - 5 * DAY).date()
+    document = {"sources": {"it": flow(service, "uba_air", since=str(since), live=True)["sources"]["it"]}}
+    service.status = 503
+    run = live(document)
+    run.wait(lambda: run.status().stage == "running")
+    run.stop()
+    service.status = 200
+    service.reply = lambda query: {"data": {"7": {f"{query['date_from']} 01:00:00": ["", 1, 0]}}}
+    run = live(document)
+    run.wait(lambda: run.table("it").height and run.table("it")["time"].min().date() == since)

@@ -97,11 +97,17 @@ def test_what_was_acknowledged_outlasts_a_kill(pushed):
 
 def test_a_websocket_subscribes_again_after_a_loss_and_tells_of_it(live):
     with closing(WebSockets()) as server:
-        source = {"type": "websocket", "url": server.url, "token": "$SECRET", "send": {"with": ["$SECRET"]}}
+        source = {
+            "type": "websocket",
+            "url": server.url,
+            "token": "$SECRET",
+            "send": {"with": ["$SECRET"]},
+            "columns": {"x": {}},
+        }
         run = live({"sources": {"rows": source}})
         eventually(lambda: len(server.heard) == 2)
-        server.publish([reading(0), None, reading(1)])
-        run.rows("rows", 2)
+        server.publish([{"id": 1, "subscribed": PASSWORD}, reading(0), None, reading(1)])
+        assert run.rows("rows", 2).columns == ["key", "time", "x"]
         eventually(lambda: server.heard == [f"Bearer {PASSWORD}", f'{{"with":["{PASSWORD}"]}}'] * 2)
         assert "is lost" in run.table("notices")["text"].item()
 

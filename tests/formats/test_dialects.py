@@ -51,7 +51,7 @@ CASES = [
         "line_protocol",
         "a/b",
         f"air,site=north,room=a\\ 1 co2=410i,open=t {int(SECONDS)}000000000\n",
-        {"key": "a 1/north", "time": TIME, "co2": 410, "open": True},
+        {"key": "a 1/north", "time": TIME, "air.co2": 410, "air.open": True},
     ),
 ]
 

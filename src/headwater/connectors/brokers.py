@@ -13,7 +13,7 @@ from headwater.core.settings import Secret, Settings
 
 
 def without_password(url: Any) -> Any:
-    if isinstance(url, str) and re.search(r"://[^/@]*:[^/]*@|[?&]password=", url):
+    if isinstance(url, str) and re.search(r"://[^/@]*:(?!\d*(/|$)).*@|[?&]((ssl)?password|p)=", url):
         raise ValueError("flows are stored and shared, so leave the password out, and give it as `password: $NAME`")
     return url
 

@@ -18,6 +18,8 @@ class Source(ABC):
     Settings: ClassVar[type[ReadingSettings]]
     local: ClassVar[bool] = False
     """Whether it uses the machine's own files, pipes or ports, which rules it out on a server."""
+    when_empty: ClassVar[str] = ""
+    """What to say if a run on files finds no rows, in place of the usual advice."""
     credit: str = ""
     """What must be said where its data is shown."""
 

@@ -82,4 +82,4 @@ class PushedSource(LiveSource):
         return Inbox(wake)
 
     def labels(self, topic: str) -> Labels:
-        return Labels(topic or None)
+        return Labels(topic[1:] or None)

@@ -1,9 +1,11 @@
 """A feed whose work blocks, and so has a thread of its own."""
 
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from queue import Full, Queue
 
 import polars as pl
@@ -12,6 +14,7 @@ from headwater.connectors.failures import RefusedError, UnavailableError, pause_
 from headwater.connectors.live import Delivery, Feed, Table
 
 _MOST_WAITING = 4  # deliveries
+_SOUND_AFTER = 10  # seconds: a server may take a connection only to drop it
 _CUT_OFF = -1
 
 
@@ -20,7 +23,7 @@ class ThreadedFeed(Feed):
         self.closing, self._wake = threading.Event(), wake
         self._waiting = Queue[Delivery | Exception | int](_MOST_WAITING)
         """A number says that all up to that mark has come."""
-        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread = threading.Thread(target=copy_context().run, args=[self._run], daemon=True)
         self._mark, self._reached = 0, _CUT_OFF
 
     @abstractmethod
@@ -49,6 +52,8 @@ class ThreadedFeed(Feed):
 
     def close(self) -> None:
         self.closing.set()
+        if self._thread.is_alive():
+            self._thread.join(1)
 
     def idle_for(self, seconds: float) -> Iterator[None]:
         while seconds > 0 and not self.closing.is_set():
@@ -59,9 +64,11 @@ class ThreadedFeed(Feed):
     def _run(self) -> None:
         failures, wait, has_connected, told = 0, 0.0, False, _CUT_OFF
         while not self.closing.wait(max(pause_after(failures), wait)):
+            began = time.monotonic()
             try:
                 for delivery in self.deliveries():
-                    self.problem, failures, wait, has_connected = None, 0, 0, True
+                    self.problem, wait, has_connected = None, 0, True
+                    failures *= time.monotonic() - began < _SOUND_AFTER
                     if delivery:
                         self._put(delivery)
                     elif told != self._mark:

@@ -27,7 +27,8 @@ def kind_in(dialect: Dialect, column: str) -> Kind | None:
 
 def rows_in(dialect: Dialect, payload: bytes, topic: str, arrival: float) -> list[Row] | None:
     """None if it is unreadable, and no rows if it holds no readings, like a command or a sign of being online."""
-    rows = _READERS[dialect](payload, topic.split("/") if "/" in topic else [])
+    # A topic that starts with a slash is a request's path, and follows no device's habits.
+    rows = _READERS[dialect](payload, topic.split("/") if "/" in topic and topic[0] != "/" else [])
     for row in rows or () if dialect == "senml" else ():
         row["time"] += arrival if row["time"] < _SENML_RELATIVE else 0
     return rows
@@ -55,6 +56,7 @@ def _zigbee2mqtt(payload: bytes, parts: list[str]) -> list[Row] | None:
 def _shelly(payload: bytes, parts: list[str]) -> list[Row] | None:
     row, rows = parse_json(payload), []
     if parts[:1] == ["shellies"]:  # the first generation sends each number to a topic of its own
+        row = {b"on": 1, b"off": 0}.get(payload, row) if parts[-1] != "command" else None
         rows = [{"key": parts[1], ".".join(parts[2:]): row}] if type(row) in (int, float) and parts[2:] else []
     elif isinstance(row, dict) and row.get("method") in ("NotifyStatus", "NotifyFullStatus"):
         values, time = dict(row["params"]), row["params"].get("ts", 0)
@@ -89,6 +91,8 @@ def _line_protocol(payload: bytes, parts: list[str]) -> list[Row] | None:
             return None
         series, time, fields = point
         tags = [value for name, value in sorted(series.items()) if name != "_measurement"]
+        if tags:  # a device's measurements often have fields of the same name
+            fields = {f"{series['_measurement']}.{name}".removesuffix(".value"): cell for name, cell in fields.items()}
         rows.append(fields | _given(key="/".join(tags) or series["_measurement"], time=time and int(time)))
     return rows
 

@@ -37,6 +37,8 @@ class Piece:
     """The one that its titles give."""
     may_widen: bool = False
     """Whether later chunks can have columns that its head has not."""
+    is_whole: Callable[[], bool] = lambda: True
+    """Once it has been read: whether nothing was missing. Else a live run reads it again at its next start."""
     format: str = "frame"
     stem: str | None = None
     """What `{file}` stands for."""

@@ -12,7 +12,7 @@ import polars as pl
 from headwater.connectors.store_source import lazy_piece
 from headwater.core.schema import ValueType
 from headwater.core.times import ALWAYS, EARLIEST, LATEST, NEVER, wall_clock
-from headwater.engine.intake import checked_rows, find_pieces, reading_of, sample_layout
+from headwater.engine.intake import check_overwriting, checked_rows, find_pieces, reading_of, sample_layout
 from headwater.flow.flow import Flow
 from headwater.formats.frames import TYPES, UTC_TIME
 from headwater.formats.layout import TableLayout
@@ -37,7 +37,7 @@ class Past:
     def __init__(self, flow: Flow, inputs: Mapping[str, Any], versions: Mapping[str, Any], again: bool) -> None:
         """`versions` are those of the checkpoint. A live source's history is read once, unless asked for `again`."""
         self.flow, self.versions, self._inputs = flow, dict[str, Any](), inputs
-        self._changed: dict[str, list[Piece] | None] = {}
+        self.changed: dict[str, list[Piece] | None] = {}
         for name, source in flow.sources.items():
             if name in flow.live_sources:
                 pieces, self.versions[name] = None, source.code.past_version(source.settings)
@@ -46,12 +46,12 @@ class Past:
                 contents = [piece.version() or source.settings.model_dump(mode="json") for piece in pieces]
                 self.versions[name] = contents or versions.get(name)
             if again or self.versions[name] != versions.get(name):
-                self._changed[name] = pieces
+                self.changed[name] = pieces
 
     @cached_property
     def pieces(self) -> dict[str, list[Piece]]:
         """A live source's are looked for only once its feed is open, so that no row falls between the two."""
-        found = {name: self._find(name) if pieces is None else pieces for name, pieces in self._changed.items()}
+        found = {name: self._find(name) if pieces is None else pieces for name, pieces in self.changed.items()}
         return {name: pieces for name, pieces in found.items() if pieces}
 
     def _find(self, name: str) -> list[Piece]:
@@ -79,12 +79,19 @@ class Past:
                 reading = self._reading(name, group[0])
                 with self.flow.blame("source", name):
                     reader = RowReader(name, reading, sample_layout(group, reading, partial=True), plan.context)
-                    for rows, rejected in (chunk for piece in group for chunk in checked_rows(reader, piece)):
+                    chunks = (chunk for piece in group for chunk in checked_rows(reader, piece))
+                    for number, (rows, rejected) in enumerate(chunks):
+                        if not number:
+                            clashes = rows.n_unique() - rows.n_unique(["key", "time", "issued"]) if rows.height else 0
+                            check_overwriting(reader, clashes, rows.height)
                         outputs.reject(rejected)
                         if rows.height:
                             rows = for_store(named(rows, reader.layout), plan.readers[name])
                             readings[name].append(rows, processor.position)
                         pause(f'reading the history of "{name}"')
+
+            if not all(piece.is_whole() for piece in pieces):
+                self.versions[name] = None
 
     def _reading(self, name: str, piece: Piece) -> ReadingSettings:
         return reading_of(piece, self.flow.sources[name].settings, name in self.flow.live_sources)

@@ -84,7 +84,8 @@ def positions(flow: Flow, feeds: Mapping[str, Feed]) -> dict[str, Any]:
 
 def _origin(source: Component) -> str:
     """Positions and receipts mean nothing to a source with another."""
-    return " ".join([source.type, *(str(getattr(source.settings, name)) for name in source.code.past_depends_on)])
+    fetches = source.code.past_depends_on
+    return f"{source.type} {source.code.past_version(source.settings)}" if fetches else source.type
 
 
 class Intake:

@@ -141,7 +141,11 @@ class LiveRun:
             saved = startup.retire(saved, self.bell, flow.fence)
             about = saved.about
         # 3. Open the sources before any long work, so that their brokers need not keep much.
-        feeds = open_feeds(flow, folder, about["feeds"], self.bell, cleanup)
+        fetched_again = {
+            name for name, own in flow.live_sources.items() if own.code.past_depends_on and name in past.changed
+        }
+        known = {name: position for name, position in about["feeds"].items() if name not in fetched_again}
+        feeds = open_feeds(flow, folder, known, self.bell, cleanup)
         intake = self._intake = Intake(flow, feeds, log, self.bell, about["position"], about["now"])
         # 4. Restore the state, or learn.
         if saved and same:

@@ -109,8 +109,9 @@ class Startup:
         if not saved:
             past.adopt(self.folder)
         plan = self._survey(intake, past, about)
-        prints, before = plan.fingerprints(past.versions), about.get("fingerprints", {})
         saver = self._open(plan, about, intake.feeds, self.cleanup)
+        past.store(saver.processor, saver.readings, self.pause)
+        prints, before = plan.fingerprints(past.versions), about.get("fingerprints", {})
         processor, nodes = saver.processor, saver.processor.engine.graph.nodes
         lasting = {node.name for node in nodes if node.operator.state_depends_on is not None or not relearn}
         kept = {name for name in lasting if prints[name] == before.get(name)}
@@ -127,11 +128,9 @@ class Startup:
         for gone in about.get("layouts", {}).keys() - flow.sources.keys():
             history = f"history: {{store: {self.folder.path}, table: {gone}}}"
             logger.warning(f'source "{gone}" is gone. If it was renamed, learn from its rows with `{history}`')
-        readings = saver.readings
-        past.store(processor, readings, self.pause)
         if changed:
             processor.outputs.muted = saved is not None  # what was issued stands
-            learn(processor, readings, self.pause)
+            learn(processor, saver.readings, self.pause)
         if saved:
             if changed:
                 processor.engine.catch_up(

@@ -4,6 +4,7 @@ import logging
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -16,6 +17,10 @@ LARGEST_REPLY = 50_000_000  # bytes
 LONGEST_WAIT = 86_400  # seconds
 _USUAL_WAIT = 600  # seconds after a 429
 _EXPLANATION = 300  # bytes of a refusal's body
+
+# httpx logs whole addresses, and ours may hold keys.
+_sending = ContextVar("sending", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _sending.get())
 
 
 class RequestError(Exception):
@@ -118,6 +123,7 @@ class Client:
         reads, all_headers = method == "GET", httpx.Headers(headers)
         try:
             all_headers.update(self.headers)
+            _sending.set(True)
             with self._client.stream(method, url, content=body, headers=all_headers, follow_redirects=reads) as reply:
                 if not (reply.is_success or (reads and reply.status_code == 304)):
                     raise _refusal(reply, reads)
@@ -134,6 +140,8 @@ class Client:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise UntrustedError(f"its certificate is not trusted ({error})") from None
             raise _PassingError(f"it cannot be reached ({error})") from None
+        finally:
+            _sending.set(False)
 
 
 def _check_length(content: bytearray) -> None:

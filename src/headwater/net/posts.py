@@ -65,6 +65,8 @@ class RefusalError(Exception):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", PATIENCE, True
 
+    error_message_format, error_content_type = "%(message)s\n", "text/plain"
+
     def do_POST(self) -> None:
         server, path = cast(PostServer, self.server), urlsplit(self.path).path
         try:
@@ -88,6 +90,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_PUT = do_POST
+
+    def do_GET(self) -> None:
+        self.send_error(HTTPStatus.METHOD_NOT_ALLOWED, "Post readings here")
 
     def log_message(self, *_: Any) -> None:
         pass

@@ -48,7 +48,7 @@ class InfluxSink(BlockSink):
         measurement = (self.settings.measurement or self.settings.input).translate(str.maketrans(_IN_NAMES))
         keys = _escaped(rows["key"].fill_null(""))
         tags = [pl.lit(measurement), pl.when(keys != "").then(",key=" + keys).otherwise(pl.lit(""))]
-        stamps = rows["time"].dt.epoch("us") * _NANOSECONDS
+        stamps = rows["time"].dt.epoch("us").fill_null(0) * _NANOSECONDS
         if "issued" in rows and self.settings.revisions == "all":
             leads = (rows["time"] - rows["issued"]).dt.total_microseconds()
             words = {lead: describe_length(lead) for lead in leads.unique()}
@@ -114,7 +114,7 @@ class _Writer(Outlet):
                 failure = self._database.explained(error)
                 if error.status == _TOO_LARGE and part.count(b"\n") > 1:
                     self._write(part, len(part) // 2)
-                elif error.status in (*_BAD_POINTS, _TOO_LARGE):
+                elif error.status in (*_BAD_POINTS, _TOO_LARGE) or "max-series" in error.body:
                     self.set_aside(part, str(failure).partition(" dropped=")[0])
                 else:
                     raise failure from None

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from headwater.connectors.databases.blocks import BlockSink, by_heading
 from headwater.connectors.databases.postgres import Postgres, PostgresSettings, identifier, table_name
+from headwater.connectors.failures import RefusedError
 from headwater.connectors.outlets import START, Outlet, Position, SendingSettings
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
@@ -20,6 +21,10 @@ from headwater.formats.rejected import REJECTED
 
 _TYPES = {pl.Float64: "float8", pl.Int64: "bigint", pl.Boolean: "boolean", pl.String: "text", UTC_TIME: "timestamptz"}
 _LONGEST_NAME = 63  # bytes
+_LOCAL = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass($1) AND atttypid = 'timestamp'::regtype"
+_UNIQUE = """SELECT array_agg(attname::text) FROM pg_index
+    JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY(indkey[:indnkeyatts - 1])
+    WHERE indrelid = to_regclass($1) AND indisunique AND indpred IS NULL AND indexprs IS NULL GROUP BY indexrelid"""
 _POSITIONS, _INCOMING = "headwater_positions", "pg_temp.incoming"
 
 
@@ -35,11 +40,15 @@ class PostgresSink(BlockSink):
         table: str | None = Field(None, min_length=1)
         """By default, the input's name. It is made if it is not there, and gets the columns that it lacks."""
 
+        @property
+        def table_name(self) -> str:
+            return self.table or self.input.replace(".", "_")
+
     exactly_once = True
 
     def __init__(self, name: str, settings: Settings, schema: Schema, context: Context) -> None:
         super().__init__(name, settings, schema, context)
-        self.table = settings.table or settings.input.replace(".", "_")
+        self.table = settings.table_name
         own = {name: TYPES[column.type] for name, column in schema.columns.items()} | {"key": pl.String}
         self.columns = {name: own.get(name, UTC_TIME) for name in schema.blank_row} if schema.columns else REJECTED
         for long in (name for name in (*self.table.split(".", 1), *self.columns) if len(name.encode()) > _LONGEST_NAME):
@@ -65,16 +74,14 @@ class PostgresSink(BlockSink):
         with closing(self._open(schema)) as table, table.database.explained(), table.connection.transaction():
             blocks = (self.block(frame, None)[1] for frame in rows.collect_batches(chunk_size=self.rows_at_once))
             table.run(f"LOCK {table.name} IN SHARE ROW EXCLUSIVE MODE")
-            if (
-                first
-                and table.run(f"SELECT FROM {table.name} WHERE time BETWEEN '{first}' AND '{last}' LIMIT 1").rowcount
-            ):
+            overlap = f"SELECT FROM {table.name} WHERE time BETWEEN $1 AND $2 OR time IS NULL LIMIT 1"
+            if table.unique or table.run(overlap, first, last).rowcount:
                 table.merge(_described(schema), blocks)
             else:
                 table.copy(_described(schema), blocks)
 
     def _open(self, schema: Any) -> "_Table":
-        return _Table(Postgres(self.settings, self.context), self.table, _described(schema))
+        return _Table(Postgres(self.settings, self.context), self.table, _described(schema), self.context.timezone)
 
 
 def _described(schema: Any) -> dict[str, str]:
@@ -82,13 +89,20 @@ def _described(schema: Any) -> dict[str, str]:
 
 
 class _Table:
-    def __init__(self, database: Postgres, name: str, columns: dict[str, str]) -> None:
+    def __init__(self, database: Postgres, name: str, columns: dict[str, str], zone: str) -> None:
         self.database, self.name, self.connection = database, table_name(name), database.connect()
         self.beside = table_name(".".join([*name.split(".", 1)[:-1], _POSITIONS]))
         self._known: set[str] = set()
         with database.explained():
             self.provide(self.name, columns)
             self._known |= columns.keys()
+            indexes = (names for (names,) in self.run(_UNIQUE, self.name))
+            self.unique: list[str] = next((names for names in indexes if set(names) <= columns.keys()), [])
+            """The columns of a unique index of the user's."""
+            local = [name for (name,) in self.run(_LOCAL, self.name) if name in columns]
+        if local and zone != "UTC":
+            advice = "Make it timestamptz, so that it is not read back as local time"
+            raise RefusedError(f'the column "{local[0]}" of {self.name} has no zone. {advice}')
 
     def run(self, statement: str, *values: Any) -> Any:
         return self.database.library.RawCursor(self.connection).execute(statement, values or None)
@@ -111,13 +125,22 @@ class _Table:
                 copy.write(block)
 
     def merge(self, columns: dict[str, str], blocks: Iterable[bytes]) -> None:
-        """Stored rows with the same key and stamps give way."""
+        """Stored rows give way that are the same by the table's unique index, or else by key and stamps."""
         self.run(f"CREATE TABLE {_INCOMING} AS SELECT {_listed(columns)} FROM {self.name} WITH NO DATA")
         self.copy(columns, blocks, _INCOMING)
-        self.run(f"ANALYZE {_INCOMING}")
-        match = " AND ".join(f"stored.{name} = incoming.{name}" for name in RESERVED if name in columns)
-        self.run(f"DELETE FROM {self.name} stored USING {_INCOMING} WHERE {match}")
-        self.run(f"INSERT INTO {self.name} ({_listed(columns)}) TABLE {_INCOMING}")
+        insert, unique = f"INSERT INTO {self.name} ({_listed(columns)})", _listed(self.unique)
+        if unique:
+            lasts = f"SELECT DISTINCT ON ({unique}) * FROM {_INCOMING} ORDER BY {unique}, ctid DESC"
+            changes = ", ".join(f"{name} = excluded.{name}" for name in map(identifier, columns))
+            self.run(f"{insert} {lasts} ON CONFLICT ({unique}) DO UPDATE SET {changes}")
+        else:
+            self.run(f"ANALYZE {_INCOMING}")
+            blanks = {name: "" if name == "key" else "infinity" for name in RESERVED if name in columns}
+            same = (
+                f"coalesce(stored.{n}, '{blank}') = coalesce(incoming.{n}, '{blank}')" for n, blank in blanks.items()
+            )
+            self.run(f"DELETE FROM {self.name} stored USING {_INCOMING} WHERE {' AND '.join(same)}")
+            self.run(f"{insert} TABLE {_INCOMING}")
         self.run(f"DROP TABLE {_INCOMING}")
 
     def close(self) -> None:
@@ -152,6 +175,8 @@ class _Appender(Outlet):
                     with table.connection.transaction():
                         table.copy(columns, [text])
                 except table.database.library.errors.UniqueViolation:
+                    if not table.unique:
+                        raise
                     table.merge(columns, [text])
 
     def close(self) -> None:

@@ -64,7 +64,7 @@ class PostgresSource(DatabaseSource):
 
     def hears(self, sink: SinkSettings) -> bool:
         ours = self.settings
-        return isinstance(sink, PostgresSink.Settings) and (sink.url, sink.table or sink.input) == (
+        return isinstance(sink, PostgresSink.Settings) and (sink.url, sink.table_name) == (
             ours.url,
             ours.table,
         )

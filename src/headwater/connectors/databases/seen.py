@@ -4,19 +4,15 @@ import zlib
 
 import polars as pl
 
-from headwater.core.times import MINUTE, wall_clock
-
-OVERLAP = MINUTE
-"""How far behind its device's newest row another may still be written."""
+from headwater.core.times import wall_clock
 
 _SCHEMA = pl.Schema({"key": pl.String, "time": pl.Int64, "digest": pl.UInt64})
 
 
 class Seen:
-    def __init__(self, rows: pl.DataFrame | None = None) -> None:
-        self.rows = pl.DataFrame(schema=_SCHEMA)
+    def __init__(self) -> None:
+        self.rows, self._overlap = pl.DataFrame(schema=_SCHEMA), 0
         self._fronts = pl.DataFrame(schema={"key": pl.String, "front": pl.Int64})
-        self.add(self.rows if rows is None else rows)
 
     @staticmethod
     def marks(rows: pl.DataFrame, time: str, key: list[str]) -> pl.DataFrame:
@@ -47,12 +43,12 @@ class Seen:
         taken = marks["digest"].is_in(self.rows["digest"].drop_nulls().implode()) | (marks["time"] <= floor)
         return self._are_near(marks) & ~taken.fill_null(False)
 
-    def add(self, marks: pl.DataFrame) -> None:
+    def add(self, marks: pl.DataFrame, overlap: int) -> None:
         """A mark without a digest stands for all of its device's rows up to its time."""
-        rows = pl.concat([self.rows, marks])
+        rows, self._overlap = pl.concat([self.rows, marks]), overlap
         # A stamp in the future, of a forecast or a wrong clock, must not hide the rows that are written after it.
         self._fronts = rows.filter(pl.col("time") <= wall_clock()).group_by("key").agg(front=pl.max("time"))
         self.rows = rows.filter(self._are_near(rows))
 
     def _are_near(self, marks: pl.DataFrame) -> pl.Series:
-        return (marks["time"] > self.fronts_of(marks) - OVERLAP).fill_null(True)
+        return (marks["time"] > self.fronts_of(marks) - self._overlap).fill_null(True)

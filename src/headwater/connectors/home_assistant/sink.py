@@ -23,10 +23,11 @@ from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.keys import KEYLESS
 from headwater.core.schema import Schema
-from headwater.core.times import HOUR, SECOND, wall_clock
+from headwater.core.times import HOUR, SECOND, WEEK, wall_clock
 from headwater.formats.encoding import Message
 
 _EVENT_COLUMNS = {"id", "kind", "start", "end", "score", "detail", "sensor"}
+_AMOUNTS = ("energy", "gas", "water", "volume")
 _SHORTEST_REACH = 48 * HOUR
 _FRESH = 3 * HOUR  # for how long a forecast is shown
 _SUBSCRIBING = 1  # seconds that Home Assistant gets between learning of the alerts and the first one
@@ -64,6 +65,9 @@ class HomeAssistantSink(FrameSink):
             if curves.every > HOUR or curves.reach < _SHORTEST_REACH:
                 advice = "Give the forecast step `every: 1h` or less, and `horizon: 49h` or more"
                 raise SettingError("input", f"its sensors need fresh forecasts up to the end of tomorrow. {advice}")
+            if not curves.add_up and (settings.device_class in _AMOUNTS or str(settings.unit).endswith("Wh")):
+                advice = "In the source's `columns`, give its target the `kind` amount or counter"
+                raise SettingError("unit", f"its sensors would show means, and this is a unit of sums. {advice}")
 
     @classmethod
     def check_live(cls, settings: Settings, context: Context) -> None:
@@ -77,7 +81,7 @@ class HomeAssistantSink(FrameSink):
     ) -> Iterator[list[Message]]:
         """History's last forecasts are shown, so that there is something to see at once."""
         if past:
-            rows = rows.where((rows.issued > wall_clock() - HOUR) & schema.revised)
+            rows = rows.where((rows.issued > wall_clock() - (WEEK if schema.until else HOUR)) & schema.revised)
         return super().of_batch(rows, schema, keys, serial, False) if rows.size else iter(())
 
     def of_frame(self, rows: pl.DataFrame, serial: int | None) -> list[Message]:

@@ -85,7 +85,8 @@ class HomeAssistantSource(LiveSource):
         return found
 
     def past(self, session: Session, entities: Entities, start: int) -> pl.DataFrame:
-        return past(session, entities, start, entities.moment + MINUTE, self.settings.reports == "on_change")
+        holds = self.names_keys and self.settings.reports == "on_change"
+        return past(session, entities, start, entities.moment + MINUTE, holds)
 
     def present(self, entities: Entities) -> pl.DataFrame:
         return pl.concat([entities.now(), *[entities.unchanged()] * (self.settings.reports == "on_change")])

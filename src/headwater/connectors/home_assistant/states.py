@@ -74,7 +74,7 @@ def _frame(rows: list[tuple[str, int, Any]]) -> pl.DataFrame:
 def past(session: Session, entities: Entities, start: int, end: int, holds: bool) -> pl.DataFrame:
     """The recorded states in order of time; and before those, the hourly statistics that outlast them.
 
-    If a value `holds` until the next, an hour's mean is stamped with that hour's start.
+    An hour's mean is stamped with its end; or, if it `holds` and is to be resampled, with its start.
     """
     states = pl.concat([_frame([]), *_recorded(session, list(entities.states), start, end)])
     if end - start > 2 * DAY:

@@ -3,20 +3,20 @@
 import hashlib
 import logging
 import random
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
 from functools import cache
 from importlib.metadata import version
-from queue import Empty, SimpleQueue
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlencode, urlsplit
 
 import polars as pl
 from pydantic import AfterValidator
 
-from headwater.connectors.live import Delivery, Feed, FollowingSettings, LiveSource, Table
+from headwater.connectors.failures import UnavailableError
+from headwater.connectors.live import Delivery, Feed, FollowingSettings, LiveSource
+from headwater.connectors.threaded import ThreadedFeed, as_table
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
 from headwater.core.settings import Length, Location, PositiveLength, Several, coordinates
@@ -33,7 +33,8 @@ WEATHER = ("temperature", "humidity", "wind_speed", "wind_direction", "cloud_cov
 FINAL = 30 * 86_400.0
 """The seconds for which a reply about the past is fresh."""
 
-_TIMEOUT, _RETRIES = 30, 2
+_CHOOSING = ("location", "since", "until", "days_ahead", "observed", "station", "region", "fields")
+_RETRIES = 1
 _FIRST_PAUSE = 30.0  # seconds after a failure. It doubles, up to the usual interval
 _JITTER = 0.1  # of the interval, so that installations do not ask together
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, pl.exceptions.PolarsError)
@@ -42,6 +43,8 @@ _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, pl.exceptio
 class ImportSettings(FollowingSettings):
     every: PositiveLength = "1h"
     """How often to ask, unless the service says to wait longer."""
+    timeout: PositiveLength = "15s"
+    """How long to wait for a connection, and for each part of a reply."""
     contact: str | None = None
     """An address at which the service can reach you. It is sent as part of the user agent."""
     key: Several[str] | None = []
@@ -60,6 +63,9 @@ class Import(LiveSource):
     columns: tuple[str, ...]
     revised: bool = True
     """Whether it gives forecasts."""
+
+    def __init_subclass__(cls) -> None:
+        cls.past_depends_on = tuple(name for name in cls.Settings.model_fields if name in _CHOOSING)
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__(settings, context)
@@ -87,13 +93,14 @@ class Import(LiveSource):
         """A JSON document, and when it was first seen."""
         agent = f"headwater/{version('headwater')} {self.settings.contact or ''}".strip()
         self._client = self._client or Client(
-            _TIMEOUT, _RETRIES, {"User-Agent": agent, **self.headers()}, self.context.reach
+            length_of(self.settings.timeout) / SECOND,
+            _RETRIES,
+            {"User-Agent": agent, **self.headers()},
+            self.context.reach,
         )
         url += ("&" if "?" in url else "?") * bool(query) + urlencode(query)
-        document = fetch(self._client, url, fresh_for or (1 - _JITTER) * self.interval)
-        if (content := parse_json(document.content)) is None:
-            raise RequestError("its reply is not JSON")
-        return content, to_datetime(int(document.fetched) * SECOND)
+        document = fetch(self._client, url, fresh_for or (1 - _JITTER) * self.interval, _check_json)
+        return parse_json(document.content), to_datetime(int(document.fetched) * SECOND)
 
     def place(self) -> tuple[float, float]:
         if not (location := self.settings.location or self.context.location):
@@ -112,6 +119,8 @@ class Import(LiveSource):
         return self.table([{"issued": EPOCH, "time": EPOCH, **dict.fromkeys(self.columns, 0.5)}])
 
     def pieces(self) -> list[Piece]:
+        failed, warn = [], logging.getLogger("headwater").warning
+
         @cache
         def chunks() -> list[pl.DataFrame]:
             fetched: list[pl.DataFrame] = []
@@ -119,12 +128,15 @@ class Import(LiveSource):
                 try:
                     fetched.extend(self.checked(tables))
                 except RequestError as error:
-                    logging.getLogger("headwater").warning(
-                        f"{self.host} failed: {error}. The run goes on with what it has"
-                    )
+                    failed.append(tables)
+                    again = ", and asks for the past again when it next starts" * (tables == self.past)
+                    warn(f"{self.host} failed: {error}. The run goes on with what it has{again}")
+            if not (failed or any(rows.height for rows in fetched)):
+                warn(f"{self.host} has no values for these settings and times. The run goes on without them")
             return [rows for rows in fetched if rows.height]
 
-        return [*super().pieces(), Piece(self.host, lambda count: self.sample(), chunks)]
+        whole = Piece(self.host, lambda count: self.sample(), chunks, is_whole=lambda: self.past not in failed)
+        return [*super().pieces(), whole]
 
     def checked(self, tables: Callable[[], Any]) -> Iterator[pl.DataFrame]:
         try:
@@ -136,32 +148,38 @@ class Import(LiveSource):
         return _Poller(self, position or [], wake)
 
 
+def _check_json(content: bytes) -> None:
+    if parse_json(content) is None:
+        raise RequestError("its reply is not JSON")
+
+
 def spans(first: date, last: date, days: int) -> Iterator[tuple[date, date]]:
     """On a fixed grid, so that the same spans are asked for again, and are found in the cache."""
     for start in range(first.toordinal() // days * days, last.toordinal() + 1, days):
         yield date.fromordinal(max(start, first.toordinal())), date.fromordinal(min(start + days - 1, last.toordinal()))
 
 
-class _Poller(Feed):
+class _Poller(ThreadedFeed):
     def __init__(self, source: Import, seen: list[str], wake: Callable[[], None]) -> None:
-        self._source, self._seen, self._wake = source, seen, wake
-        self._fetched, self._closing = SimpleQueue[pl.DataFrame](), threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name=f"import {source.host}")
+        super().__init__(wake)
+        self._source, self._seen, self._failures = source, seen, 0
 
-    def poll(self) -> Delivery | None:
-        if self._thread.ident is None:
-            self._thread.start()
-        try:
-            rows = self._fetched.get_nowait()
-        except Empty:
-            return None
-        digests = [
-            hashlib.blake2b(line.encode(), digest_size=8).hexdigest() for line in rows.write_ndjson().splitlines()
-        ]
-        new = rows.filter(~pl.Series(digests, dtype=pl.String).is_in(self._seen))
-        if not new.height:
-            return None
-        return Delivery(table=Table(self._source.host, 1, new.write_ipc(None).getvalue()), receipt=digests)
+    def deliveries(self) -> Iterator[Delivery | None]:
+        source, seen = self._source, self._seen
+        while True:
+            try:
+                (rows,) = source.checked(lambda: [source.latest()])
+            except RequestError as error:
+                pause, self._failures = (
+                    min(_FIRST_PAUSE * 2**self._failures, source.interval),
+                    min(self._failures + 1, 20),
+                )
+                raise UnavailableError(f"{source.host} failed: {error}", _jittered(max(pause, error.wait))) from None
+            lines, self._failures = rows.write_ndjson().encode().splitlines(), 0
+            digests = [hashlib.blake2b(line, digest_size=8).hexdigest() for line in lines]
+            if (new := rows.filter(~pl.Series(digests, dtype=pl.String).is_in(seen))).height:
+                yield Delivery(table=as_table(source.host, new), receipt=(seen := digests))
+            yield from self.idle_for(_jittered(source.interval))
 
     def note(self, receipt: Any) -> None:
         self._seen = receipt
@@ -169,20 +187,10 @@ class _Poller(Feed):
     def position(self) -> Any:
         return self._seen
 
-    def close(self) -> None:
-        self._closing.set()
+    def behind(self) -> list[str]:
+        """Nothing waits for an import."""
+        return []
 
-    def _run(self) -> None:
-        source, pause, failures = self._source, 0.0, 0
-        while not self._closing.wait(pause * (1 + _JITTER * random.random())):
-            try:
-                (rows,) = source.checked(lambda: [source.latest()])
-                self._fetched.put(rows)
-                self.problem, pause, failures = None, source.interval, 0
-            except RequestError as error:
-                self.problem = f"{source.host} failed: {error}"
-                pause, failures = (
-                    max(min(_FIRST_PAUSE * 2**failures, source.interval), error.wait),
-                    min(failures + 1, 20),
-                )
-            self._wake()
+
+def _jittered(seconds: float) -> float:
+    return seconds * (1 + _JITTER * random.random())

@@ -1,9 +1,11 @@
+import logging
 from typing import Any
 
 import polars as pl
 from pydantic import Field
 
 from headwater.connectors.imports.base import Import, ImportSettings, Url
+from headwater.connectors.web.endpoint import Headers
 from headwater.core.context import Context
 from headwater.core.errors import SettingError, quoted
 from headwater.core.settings import Secret
@@ -37,6 +39,8 @@ class JsonUrl(Import):
         """An environment variable with a bearer token."""
         secrets: dict[str, Secret] = {}
         """Parameters for the address whose values are in environment variables, like `{apikey: $KEY}`."""
+        headers: Headers = {}
+        """More headers. A value may be an environment variable, and a secret must."""
         credit: str = ""
         """Whom the reports thank for the data."""
 
@@ -52,7 +56,8 @@ class JsonUrl(Import):
         self._token = settings.token and context.expanded(settings.token, "token")
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        given = {name: self.context.expanded(value, "headers") for name, value in self.settings.headers.items()}
+        return given | ({"Authorization": f"Bearer {self._token}"} if self._token else {})
 
     def latest(self) -> pl.DataFrame:
         settings, (reply, seen) = self.settings, self.get(self.settings.url, self._query)
@@ -65,7 +70,14 @@ class JsonUrl(Import):
         if rows is None or (rows and not found.keys() & {settings.fields[name] for name in self.columns}):
             raise RequestError(f"its reply has none of the `fields`, but {quoted(found)}")
         cells = {name: as_series(name, found.get(field, [None] * len(rows))) for name, field in settings.fields.items()}
-        columns: dict[str, Any] = {name: as_numbers(cells[name], settings.missing)[0] for name in self.columns}
+        columns: dict[str, Any] = {}
+        for name in self.columns:
+            columns[name], unreadable = as_numbers(cells[name], settings.missing, (settings.decimal or "", ""))
+            if unreadable is not None and unreadable.any():
+                example = cells[name].filter(unreadable)[0]
+                logging.getLogger("headwater").warning(
+                    f'{self.host} gives values like "{example}" for "{name}", which are left out'
+                )
         table = pl.DataFrame(columns).with_columns(self._stamps(name, cells.get(name), seen) for name in _STAMPS)
         return self.table(table.to_dicts() if rows else [])
 

@@ -1,18 +1,28 @@
 """The settings that say where a web server is, and who we are to it."""
 
+import re
 import ssl
 from base64 import b64encode
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from headwater.connectors.brokers import Tls, without_password
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.context import Context
 from headwater.core.errors import SettingError
-from headwater.core.settings import Secret, Settings
+from headwater.core.settings import Secret, Settings, check_secret
 from headwater.net.http import Client, RequestError, UntrustedError, place_of
+
+
+def _secrets_named(headers: dict[str, str]) -> dict[str, str]:
+    for name in filter(re.compile("auth|key|token|secret|cookie", re.IGNORECASE).search, headers):
+        check_secret(headers[name])
+    return headers
+
+
+Headers = Annotated[dict[str, str], AfterValidator(_secrets_named)]
 
 
 class EndpointSettings(Settings):
@@ -24,8 +34,8 @@ class EndpointSettings(Settings):
     """In place of a token: a name, or an environment variable."""
     password: Secret | None = None
     """An environment variable with that user's password."""
-    headers: dict[str, str] = {}
-    """More headers. A value may be an environment variable."""
+    headers: Headers = {}
+    """More headers. A value may be an environment variable, and a secret must."""
     tls: Tls | None = None
     """Certificates, for an address with TLS."""
 
@@ -65,5 +75,7 @@ class Endpoint:
 
     def explained(self, error: RequestError, cause: str = "") -> UnavailableError:
         refused = isinstance(error, UntrustedError) or (300 <= error.status < 500 and error.status not in (408, 429))
+        for part in re.findall(r"[^/?&=]{6,}", self.url.partition(self.host)[2]):  # a server may repeat the address
+            cause = cause.replace(part, "…")
         message = f"{self.host} failed: {error}" + f" ({cause})" * bool(cause)
         return (RefusedError if refused else UnavailableError)(message, error.wait)

@@ -65,9 +65,9 @@ class HttpSource(LiveSource):
             raise SettingError("listen", f'it cannot listen at "{settings.listen}": {cause}') from None
 
     def labels(self, topic: str) -> Labels:
-        """The path is no likely key: a client for InfluxDB, for one, posts everything to /write."""
-        found = self.match(topic) or Labels()
-        return Labels(found.key and unquote(found.key), found.column and unquote(found.column))
+        """A path is no likely key, unless devices of a kind that names none in its messages post to it."""
+        found, unnamed = self.match(topic) or Labels(), self.settings.messages in ("tasmota", "zigbee2mqtt")
+        return Labels._make(part and unquote(part) for part in (found if unnamed else (*found[:2], None)))
 
     def match(self, path: str) -> Labels | None:
         return labels_by(self.settings.path.strip("/") or "#", path.strip("/"))

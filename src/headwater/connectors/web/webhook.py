@@ -15,6 +15,7 @@ from headwater.formats.rejected import REJECTED
 from headwater.net.http import RequestError
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
+_HAPPENED = "happened"
 _TIMEOUT, _RETRIES = 30, 3
 _NEVER_TAKEN = (400, 409, 413, 422)
 
@@ -29,7 +30,8 @@ class WebhookSink(MessageSink):
 
     class Settings(EndpointSettings, MessageSinkSettings):
         body: dict[str, Any] | None = None
-        """The JSON to send in place of the row. In its texts, `{name}` stands for a column's value."""
+        """The JSON to send in place of the row. In its texts, `{name}` stands for a column's value;
+        and of an event, `{happened}` for opened or closed."""
         batch: int = Field(1, ge=1, le=100_000)
         """Above 1, each request holds a list of up to this many rows."""
 
@@ -37,7 +39,11 @@ class WebhookSink(MessageSink):
         super().__init__(name, settings, schema, context)
         if settings.value and (settings.body or settings.batch > 1):
             raise SettingError("value", "a bare `value` is the whole request, so it goes without `body` and `batch`")
-        columns = [*(schema.blank_row if schema.columns else REJECTED), ROW_ID]
+        columns = [
+            *(schema.blank_row if schema.columns else REJECTED),
+            ROW_ID,
+            *[_HAPPENED] * ("end" in schema.columns),
+        ]
         for text in _texts(settings.body):
             for column in set(_FIELD.findall(text)) - set(columns):
                 raise SettingError("body", f'there is no column "{column}". {suggest(column, columns)}')
@@ -59,7 +65,9 @@ class _Poster(Outlet):
         for start in range(0, len(messages), size):
             rows = [payload for _, payload in messages[start : start + size]]
             if template:
-                rows = [msgspec.json.encode(_filled(template, msgspec.json.decode(row))) for row in rows]
+                rows = [
+                    msgspec.json.encode(_filled(template, _with_happening(msgspec.json.decode(row)))) for row in rows
+                ]
             try:
                 self._post(rows)
             except RequestError as error:
@@ -83,6 +91,10 @@ class _Poster(Outlet):
                 self._post(rows[len(rows) // 2 :])
             else:
                 self.set_aside(rows[0], str(self._endpoint.explained(error, error.body)))
+
+
+def _with_happening(row: dict[str, Any]) -> dict[str, Any]:
+    return {_HAPPENED: "closed" if row.get("end") else "opened"} | row
 
 
 def _texts(template: Any) -> list[str]:

@@ -140,4 +140,4 @@ def _hand_over(
     platform.pushing.take(found.id, Limits(**found.limits).rate, len(payloads))
     caller.db.close()
     platform.supervisor.placed(run.id, _PLACING_SECONDS)
-    return len(payloads), platform.supervisor.call(run.id, "push", key, payloads) if payloads else None
+    return len(payloads), platform.supervisor.call(run.id, "push", f"/{key}", payloads) if payloads else None
