@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import polars as pl
 from pydantic import Field
@@ -23,6 +23,8 @@ from headwater.store.folder import StateFolder
 from headwater.store.log import log_start
 from headwater.store.staging import write_durably
 from headwater.store.table import parts_of, read_steadily, scan_parts
+
+Rows = TypeVar("Rows", pl.DataFrame, pl.LazyFrame)
 
 READINGS = "readings"
 """The table of a stream or an import."""
@@ -54,7 +56,7 @@ class StreamSource(LiveSource):
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.run, _, table = settings.name.partition(".")
-        self.table = table or READINGS
+        self.table, self._is_chosen = table or READINGS, pl.col("key").is_in([*(settings.devices or ()), KEYLESS])
 
     @property
     def folder(self) -> StateFolder:
@@ -79,10 +81,9 @@ class StreamSource(LiveSource):
         head = pl.concat([columns, last], how="diagonal_relaxed")
         return [Piece(f'"{self.settings.name}"', head.head, chunks, stored=True)]
 
-    def chosen(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        rows = rows if self.settings.arrived else rows.drop("arrived", strict=False)
-        devices = self.settings.devices
-        return rows if devices is None else rows.filter(pl.col("key").is_in([*devices, KEYLESS]))
+    def chosen(self, rows: Rows) -> Rows:
+        rows = rows.drop("arrived") if "arrived" in rows.collect_schema() and not self.settings.arrived else rows
+        return rows if self.settings.devices is None else rows.filter(self._is_chosen)
 
     def informed(self, layout: TableLayout) -> TableLayout:
         if not self.context.fence:
@@ -130,7 +131,7 @@ class _Follower(Feed):
         if behind := self._reader.next > before and self.has_more():
             self.wake()
         self._behind &= behind
-        if rows is None or not (rows := self._source.chosen(rows.lazy()).collect(engine="in-memory")).height:
+        if rows is None or not (rows := self._source.chosen(rows)).height:
             self._next = self._reader.next
             return None
         return Delivery(table=as_table(self._source.settings.name, rows), receipt=self._reader.next)

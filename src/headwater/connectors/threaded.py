@@ -91,4 +91,4 @@ class ThreadedFeed(Feed):
 
 
 def as_table(name: str, rows: pl.DataFrame) -> Table:
-    return Table(name, 1, rows.write_ipc(None, compression="lz4").getvalue())
+    return Table(name, 1, rows.write_ipc(None, compression="lz4" if rows.height > 100 else "uncompressed").getvalue())

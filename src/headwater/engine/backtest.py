@@ -64,7 +64,10 @@ class _Backtest:
         for name, source in flow.sources.items():
             with flow.blame("source", name):
                 if name not in layouts and not self.pieces[name]:
-                    raise HeadwaterError(source.code.when_empty or f"it has no rows of its own. Give it some, as with --input {name}=FILE")
+                    raise HeadwaterError(
+                        source.code.when_empty
+                        or f"it has no rows of its own. Give it some, as with --input {name}=FILE"
+                    )
                 layouts[name] = layouts.get(name) or sample_layout(
                     self.pieces[name], reading_of(self.pieces[name][0], source.settings)
                 )

@@ -127,7 +127,10 @@ class Processor:
                 messages.cut_to(self.plan.flow.sources[source].settings.max_size)
             if recalled.notice:
                 self.outputs.warn(now, source, recalled.notice)
-        if messages and self.merge.is_open and (few := reader.read_few(messages, now)):
+        few = None
+        if self.merge.is_open and (messages or delivery.table):
+            few = reader.read_few(messages, now) if messages else reader.read_few_rows(delivery.table, now)  # type: ignore[arg-type]
+        if few:
             rows, stamped = few
             self._hear(source, stamped, rows.time.item(-1), now)
             self.outputs.add_readings(source, rows)

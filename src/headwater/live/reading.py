@@ -3,12 +3,12 @@
 A live row's values are named `+` and the column's name. Columns that the steps do not get come along, for the store.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 MOST_MORE_COLUMNS = 500
 _FEW = 30  # messages: up to here they are quicker to read one by one than as a frame
+_SMALL_TABLE = 20_000  # bytes
 
 
 class Read(NamedTuple):
@@ -105,7 +106,7 @@ class SourceReader:
         """Those that the steps do not get."""
         self._of_messages = replace(reader, layout=of_messages(reader.layout))
         self._decoder = Decoder(self.reading, source.labels, reader.layout.types)
-        self._single = SingleRowReader(self._of_messages)
+        self._single, self._single_of_tables = SingleRowReader(self._of_messages), SingleRowReader(reader)
 
     def read_few(self, messages: Messages, now: int) -> tuple[Batch, bool] | None:
         """A few messages about which there is nothing to say, and whether they have stamps of their own."""
@@ -114,14 +115,18 @@ class SourceReader:
         (_, cells), *more = in_halves(partial(self._decoder.cells, messages, arrival=now), messages.places)
         if more or isinstance(cells, str) or cells.faults or len(cells.places) > _FEW:
             return None
-        columns, batches = self._with_roles(cells), []
+        columns = self._with_roles(cells)
         columns["time"] = list(map(as_stamp, columns["time"]))
-        for row in zip(*columns.values(), strict=True):
-            if (batch := self._single.read(dict(zip(columns, row, strict=True)), now)) is None:
-                return None
-            batches.append(batch)
-        rows = joined(batches)
-        return rows if rows.size == 1 else grouped(rows.take(np.argsort(rows.time, kind="stable"))), cells.stamped
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return (batch := _one_by_one(self._single, rows, now)) and (batch, cells.stamped)
+
+    def read_few_rows(self, table: Table, now: int) -> tuple[Batch, bool] | None:
+        """The same for a table."""
+        if len(table.content) > _SMALL_TABLE or not self._single_of_tables.applies:
+            return None
+        rows = pl.read_ipc(table.content)
+        batch = _one_by_one(self._single_of_tables, rows.to_dicts(), now) if 0 < rows.height <= _FEW else None
+        return batch and (batch, True)
 
     def read_messages(self, messages: Messages, now: int, latest: int, newest: Callable[[str], int]) -> Read:
         """Stamps over a day after `latest` are rejected."""
@@ -208,6 +213,16 @@ class SourceReader:
             detail=pl.Series([sizes.get(place, "") + messages.shown(place) for place in faults]),
             file=pl.Series([messages.topics[place] for place in faults]),
         )
+
+
+def _one_by_one(reader: SingleRowReader, rows: Iterable[Mapping[str, Any]], now: int) -> Batch | None:
+    batches = []
+    for row in rows:
+        if (batch := reader.read(row, now)) is None:
+            return None
+        batches.append(batch)
+    all_rows = joined(batches)
+    return all_rows if all_rows.size == 1 else grouped(all_rows.take(np.argsort(all_rows.time, kind="stable")))
 
 
 def type_of(cells: pl.Series, reading: ReadingSettings) -> ValueType:

@@ -117,9 +117,10 @@ def _is_loopback(host: str) -> bool:
 
 def _listening(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer would wait for 40 ms
+        return listener
     except (OSError, OverflowError) as error:
         raise HeadwaterError(
             f"it cannot listen at {host}:{port}: {getattr(error, 'strerror', None) or error}"

@@ -47,7 +47,7 @@ class News:
 
     def publish(self) -> None:
         for record, tables in self.waiting.items():
-            packed = {name: _packed(pl.concat(parts, how="diagonal_relaxed")) for name, parts in tables.items()}
+            packed = {name: _packed(_joined(parts)) for name, parts in tables.items()}
             self._log.append(_encode(Entry(record, packed)))
             self._position = record + 1
         self.waiting = {}
@@ -87,7 +87,7 @@ class Reader:
 
     def read(self, most_bytes: int) -> pl.DataFrame | None:
         frames = [pl.read_ipc(content) for content in self._contents(most_bytes)]
-        return pl.concat(frames, how="diagonal_relaxed") if frames else None
+        return _joined(frames) if frames else None
 
     def _contents(self, room: int) -> Iterator[bytes]:
         for number, content in self.tail.entries():
@@ -119,6 +119,10 @@ def erase_news(folder: Path, key: str) -> None:
         return _encode(entry)
 
     rewrite_log(folder, without)
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
 
 
 def _packed(rows: pl.DataFrame) -> bytes:
