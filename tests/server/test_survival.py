@@ -120,6 +120,7 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner):
     owner.do("PUT", "devices", {"devices": {"mrs-jones-kitchen": {"group": "x"}}})
     owner.push("meters", first := meters[: meters.height // 2])
     owner.push("meters", first[-3:])
+    owner.push("meters", [{"key": "mrs-jones-kitchen"}])
     owner.deploy("p", reading("meters", {"type": "forecast", "model": "least_squares", "save": "m"}))
     owner.deploy("q", flow := reading("meters", MEANS | {"over": "5h"}))
     owner.rows("q/step", first.height)

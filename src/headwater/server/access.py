@@ -131,6 +131,10 @@ class Caller:
             self.db.add(deed)
         self.db.commit()
 
+    def errand(self, seconds: float, name: str, *arguments: Any) -> Any:
+        """In a sandbox."""
+        return self.platform.sandboxes.call(self.user.id, seconds, name, *arguments)
+
     def _check_token(self, right: Right, org: str | None = None, run: str | None = None) -> None:
         grant = self.token.grant
         if grant and right not in grant["scopes"]:

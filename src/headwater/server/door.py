@@ -6,6 +6,7 @@ import re
 from base64 import b64decode
 from contextlib import suppress
 
+import anyio.to_thread
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -22,6 +23,7 @@ OPEN = ("/openapi.json", "/health", "/login")
 
 _LARGEST_JSON, _LARGEST_LOGIN = 4_000_000, 10_000  # bytes
 _RAW = re.compile(r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)")
+_THREADS = 1000  # most of them only wait, for a sandbox or a lock
 _STRANGERS_RATE = 20  # requests a second from one address
 
 
@@ -48,6 +50,7 @@ class Door:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
+        anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
         try:
             await self._admit(scope)
             if scope["type"] == "http":

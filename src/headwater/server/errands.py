@@ -24,6 +24,7 @@ from headwater.graph import rdf
 from headwater.learners.stored import About
 from headwater.live.erasing import erase as erase_key
 from headwater.live.targets import check_sinks
+from headwater.server import views
 from headwater.server.answers import MOST_ROWS, Format, encoded
 from headwater.store.checkpoint import read_checkpoint
 from headwater.store.folder import StateFolder
@@ -74,6 +75,10 @@ def operators() -> list[dict[str, Any]]:
         for (role, name), code in found.items()
         if not getattr(code, "local", False) and name != "pushed"
     ]
+
+
+def view(kind: str, asked: str, table: str, kinds: views.Kinds) -> bytes:
+    return getattr(views, kind).model_validate_json(asked).answer(Path(table), kinds)
 
 
 def sql(query: str, tables: list[tuple[str, str, str]], format: Format) -> bytes:
@@ -139,5 +144,5 @@ def add_model(folder: str, name: str, file: str) -> int:
 
 
 if __name__ == "__main__":
-    functions = (check, operators, sql, sparql, erase, models, add_model)
+    functions = (check, operators, view, sql, sparql, erase, models, add_model)
     Parent().serve({"ready": lambda: None} | {function.__name__: function for function in functions})

@@ -5,12 +5,11 @@ import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
 from sqlalchemy import select
 from sqlalchemy.orm import Session, sessionmaker
 
@@ -28,7 +27,6 @@ from headwater.supervisor.channel import GoneError
 from headwater.supervisor.job import Job
 from headwater.supervisor.supervisor import Supervisor
 
-_READERS = 4
 _WRITE_SECONDS = 5
 _WEIGH_SECONDS = 60
 
@@ -49,7 +47,7 @@ class Platform:
         self.storage: dict[int, int] = {}
         """By organisation, the bytes that it took a moment ago."""
         self._locks: dict[int | None, threading.RLock] = defaultdict(threading.RLock)
-        self._closing, self._reading = threading.Event(), ThreadPoolExecutor(_READERS)
+        self._closing = threading.Event()
         shutil.rmtree(self.scratch, ignore_errors=True)
         (self.scratch / "home").mkdir(parents=True)
         self.recorder = Recorder(self.sessions, folder)
@@ -109,17 +107,6 @@ class Platform:
             with suppress(GoneError):
                 asked.append(self.supervisor.call(run.id, "write"))
         wait(asked, _WRITE_SECONDS)
-
-    def collect(self, rows: pl.LazyFrame) -> pl.DataFrame:
-        """Within the time that a query may take."""
-        answer = self._reading.submit(rows.collect)
-        try:
-            return answer.result(self.options.query_seconds)
-        except TimeoutError:
-            answer.cancel()
-            raise HeadwaterError(
-                f"it was given up at the limit of {self.options.query_seconds:g} s. Ask for less"
-            ) from None
 
     def weigh(self, db: Session, org: Org) -> None:
         was_full, size = self.is_full(org), 0

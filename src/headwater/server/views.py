@@ -1,36 +1,122 @@
-"""Ranges, forecasts and events, from a table's rows."""
+"""What can be asked of a table without a query language: ranges, forecasts and events."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import polars as pl
+from pydantic import AwareDatetime, Field
 
 from headwater.core.errors import HeadwaterError, suggest
-from headwater.core.times import DAYS, FIXED, Period
+from headwater.core.settings import PositiveLength, Zone
+from headwater.core.times import DAYS, EARLIEST, FIXED, LATEST, Period, parse_period, to_datetime
 from headwater.formats.frames import UTC_TIME
 from headwater.graph.facts import EVENT_COLUMNS
+from headwater.server.answers import MOST_ROWS, Format, encoded
+from headwater.server.shapes import Body
+from headwater.store.table import parts_of, read_steadily, scan_parts
 
 How: TypeAlias = Literal["mean", "min", "max", "sum", "first", "last"]
+Kinds: TypeAlias = Mapping[str, str]
 
 _BY_KIND: dict[str, How] = {"amount": "sum", "counter": "last"}
 
 
-def with_columns(rows: pl.LazyFrame, columns: list[str]) -> pl.LazyFrame:
-    """The key and the stamps, and some others or all."""
-    known = rows.collect_schema().names()
-    for name in set(columns) - set(known):
-        raise HeadwaterError(f'there is no column "{name}". {suggest(name, known)}')
-    wanted = [name for name in known if name in ("key", "issued", "time", *columns)]
-    return rows.select(pl.selectors.by_name(wanted)) if columns else rows
+class View(Body):
+    key: list[str] = Field([], max_length=10_000)
+    """The devices. By default, all."""
+    format: Format = "json"
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        if not self.key:
+            return rows
+        # Row groups are passed over by a range, and not by a list.
+        near = pl.col("key").is_between(pl.lit(min(self.key)), pl.lit(max(self.key)))
+        return rows.filter(near, pl.col("key").is_in(self.key))
+
+    def answer(self, table: Path, kinds: Kinds) -> bytes:
+        def read() -> pl.DataFrame:
+            if not (parts := parts_of(table)):
+                return pl.DataFrame()
+            if "key" not in (rows := scan_parts(parts)).collect_schema():
+                rows = rows.with_columns(key=pl.lit(None, pl.String))
+            return self.of(rows, kinds).head(MOST_ROWS + 1).collect().sort("key", "time", maintain_order=True)
+
+        return encoded(read_steadily([table], read), self.format)
 
 
-def last_revisions(rows: pl.LazyFrame) -> pl.LazyFrame:
-    if "issued" not in rows.collect_schema():
-        return rows
-    return rows.filter(pl.col("issued") == pl.max("issued").over("key", "time"))
+class Columns(View):
+    column: list[str] = Field([], max_length=1000)
+    """By default, all."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        known = rows.collect_schema().names()
+        for name in set(self.column) - set(known):
+            raise HeadwaterError(f'there is no column "{name}". {suggest(name, known)}')
+        wanted = [name for name in known if name in ("key", "issued", "time", *(self.column or known))]
+        return super().of(rows, kinds).select(pl.selectors.by_name(wanted))
 
 
-def downsampled(
+class Span(Body):
+    start: AwareDatetime | None = None
+    """Rows after this moment."""
+    end: AwareDatetime | None = None
+    """Rows up to this one."""
+
+    @property
+    def bounds(self) -> tuple[datetime, datetime]:
+        return _within_reach(self.start, EARLIEST), _within_reach(self.end, LATEST)
+
+
+class Range(Columns, Span):
+    every: PositiveLength | None = None
+    """One row for each device and bucket of this length, like `15m` or `1d`, stamped with its end."""
+    how: How | None = None
+    """What a bucket gives. By default the sum of an amount, the last of a counter or a text, and else the mean."""
+    timezone: Zone = "UTC"
+    """Of days, weeks and months."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        rows = super().of(rows, kinds)
+        if self.start or self.end:
+            rows = rows.filter(pl.col("time").is_between(*self.bounds, "right"))
+        if "issued" in rows.collect_schema():
+            rows = rows.filter(pl.col("issued") == pl.max("issued").over("key", "time"))
+        return _downsampled(rows, parse_period(self.every), self.timezone, self.how, kinds) if self.every else rows
+
+
+class Forecasts(Columns):
+    at: AwareDatetime | None = None
+    """The last issue up to this moment. By default, the very last."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        if "issued" not in rows.collect_schema():
+            raise HeadwaterError("that table holds no forecasts")
+        rows = super().of(rows, kinds).filter(pl.col("issued") <= _within_reach(self.at, LATEST))
+        lasts = rows.group_by("key").agg(pl.max("issued")).collect()
+        recent = rows.filter(pl.col("issued") >= lasts["issued"].min()) if lasts.height else rows
+        return recent.join(lasts.lazy(), ["key", "issued"], "semi")
+
+
+class Events(View, Span):
+    open: bool = False
+    """Only those that have not ended."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        """Of each its closing row or, while it is open, its opening one."""
+        if not set(rows.collect_schema()) >= EVENT_COLUMNS.keys():
+            raise HeadwaterError("that table holds no events")
+        events = super().of(rows, kinds).sort("end", maintain_order=True).unique("id", keep="last")
+        is_open, (start, end) = pl.col("end").is_null(), self.bounds
+        return events.filter(is_open if self.open else is_open | (pl.col("end") > start), pl.col("start") <= end)
+
+
+def _within_reach(moment: datetime | None, default: int) -> datetime:
+    return min(max(moment or to_datetime(default), to_datetime(EARLIEST)), to_datetime(LATEST)).astimezone(UTC)
+
+
+def _downsampled(
     rows: pl.LazyFrame, every: Period, zone: str, how: How | None, kinds: Mapping[str, str]
 ) -> pl.LazyFrame:
     """In buckets (start, end], stamped with their ends."""
@@ -50,18 +136,3 @@ def downsampled(
 
     columns = [summary(name, dtype) for name, dtype in rows.collect_schema().items() if name not in ("key", "time")]
     return rows.group_by("key", ends.alias("\x1f")).agg(columns).rename({"\x1f": "time"})
-
-
-def last_issues(rows: pl.LazyFrame, among: list[pl.Expr]) -> pl.LazyFrame:
-    if "issued" not in rows.collect_schema():
-        raise HeadwaterError("that table holds no forecasts")
-    lasts = rows.filter(among).group_by("key").agg(pl.max("issued")).collect()
-    recent = rows.filter(pl.col("issued") >= lasts["issued"].min()) if lasts.height else rows
-    return recent.join(lasts.lazy(), ["key", "issued"], "semi")
-
-
-def events(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """One row for each: its closing row or, while it is open, its opening one."""
-    if not set(rows.collect_schema()) >= EVENT_COLUMNS.keys():
-        raise HeadwaterError("that table holds no events")
-    return rows.sort("end", maintain_order=True).unique("id", keep="last")

@@ -16,6 +16,7 @@ import polars as pl
 from headwater.core.schema import Schema
 from headwater.store.log import Log, Tail, log_start, read_log, rewrite_log
 from headwater.store.staging import write_durably
+from headwater.store.table import is_about
 
 _TABLES, _BOOKMARKS = "tables.json", "bookmarks"
 _COMPRESSED_FROM = 1000  # rows
@@ -112,9 +113,9 @@ def erase_news(folder: Path, key: str) -> None:
     def without(content: bytes) -> bytes:
         entry = _decode(content)
         for table, packed in entry.tables.items():
-            if "key" in (rows := pl.read_ipc(packed)) and (others := rows["key"].ne_missing(key)).not_().any():
+            rows = pl.read_ipc(packed)
+            if (kept := rows.filter(~is_about(key, rows.columns))).height < rows.height:
                 # By way of a list, since Polars would write the buffer that still holds the key.
-                kept = rows.filter(others)
                 entry.tables[table] = _packed(pl.DataFrame(kept.to_dict(as_series=False), kept.schema))
         return _encode(entry)
 

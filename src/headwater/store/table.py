@@ -52,6 +52,16 @@ def scan_parts(parts: list[Part]) -> pl.LazyFrame:
     return pl.concat([pl.scan_parquet(part.path, glob=False) for part in parts], how="diagonal_relaxed")
 
 
+def is_about(key: str, columns: list[str]) -> pl.Expr:
+    """A device's rows; and of rejected messages that have no key, those that hold its name."""
+    if "key" not in columns:
+        return pl.lit(False)
+    texts = [
+        pl.col(name).str.contains(key, literal=True) for name in ("detail", "file") if {name, "reason"} <= {*columns}
+    ]
+    return pl.coalesce(pl.col("key") == key, pl.any_horizontal(False, *texts), False)
+
+
 def rows_since(folder: Path, position: int) -> tuple[pl.DataFrame | None, int]:
     """The parts that can hold results of the input from a position on, and the table's position."""
 
@@ -107,8 +117,9 @@ class Table:
 
     def erase(self, key: str) -> None:
         for part in self.parts:
-            if "key" in (rows := scan_parts([part])).collect_schema() and rows.filter(key=key).head(1).collect().height:
-                self._write(rows.filter(pl.col("key").ne_missing(key)).collect(), *part[:3])
+            rows = scan_parts([part])
+            if rows.filter(theirs := is_about(key, rows.collect_schema().names())).head(1).collect().height:
+                self._write(rows.filter(~theirs).collect(), *part[:3])
 
     def _tidy(self) -> None:
         for leftover in set(_all_parts(self.folder)) - set(self.parts):

@@ -111,7 +111,7 @@ def connections_delete(caller: Asking, org: Name, name: Name) -> None:
 def operators_list(caller: Asking, org: Name) -> list[OperatorShown]:
     """All that a flow's `type` can be."""
     services = list(map(_operator, caller.items(caller.org(org, "read"), "operator")))
-    return [*map(OperatorShown.model_validate, caller.platform.sandboxes.call(60, "operators")), *services]
+    return [*map(OperatorShown.model_validate, caller.errand(60, "operators")), *services]
 
 
 @router.put("/orgs/{org}/operators/{name}")

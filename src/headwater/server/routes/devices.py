@@ -77,11 +77,11 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             caller.commit()
             for run in (run for run in runs if platform.state_of(run).path.exists()):
                 try:
-                    platform.sandboxes.call(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
+                    caller.errand(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
                 except HeadwaterError as error:
                     failures.append(f'"{run.name}": {error}')
             store = ModelStore(platform.folder_of(found.id).models)
-            models = platform.sandboxes.call(_ERASE_SECONDS, "models", str(store.folder), key)
+            models = caller.errand(_ERASE_SECONDS, "models", str(store.folder), key)
             for model in models:
                 store.file(model["name"], model["version"]).unlink()
             platform.recorder.flush()

@@ -36,7 +36,7 @@ def _find(store: ModelStore, name: str, version: int) -> Any:
 @router.get("/orgs/{org}/models")
 def models_list(caller: Asking, org: Name) -> list[dict[str, Any]]:
     """Each version of each model, with its scores."""
-    return caller.platform.sandboxes.call(60, "models", str(_store(caller, org, "read").folder))
+    return caller.errand(60, "models", str(_store(caller, org, "read").folder))
 
 
 @router.get("/orgs/{org}/models/{name}/{version}", response_class=Response, responses={200: BYTES})
@@ -58,7 +58,7 @@ def models_upload(
     ):
         file.write(content)
         file.flush()
-        return {"version": caller.platform.sandboxes.call(60, "add_model", str(store.folder), name, file.name)}
+        return {"version": caller.errand(60, "add_model", str(store.folder), name, file.name)}
 
 
 @router.delete("/orgs/{org}/models/{name}/{version}", status_code=204)

@@ -3,25 +3,22 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import polars as pl
 from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import BaseModel, Field
 from sqlalchemy import select
 from starlette.concurrency import run_in_threadpool
 
 from headwater.connectors.stream_source import READINGS
 from headwater.core.errors import HeadwaterError, suggest
-from headwater.core.settings import PositiveLength, Zone
-from headwater.core.times import EARLIEST, LATEST, parse_period, to_datetime
 from headwater.net.posts import RefusalError
 from headwater.server import views
 from headwater.server.access import Asking, Caller
-from headwater.server.answers import MEDIA_TYPES, MOST_ROWS, Format, encoded
+from headwater.server.answers import MEDIA_TYPES, Format, encoded
 from headwater.server.door import problem, secret_in
 from headwater.server.logins import holder_of
 from headwater.server.routes.flows import version_of
@@ -42,59 +39,6 @@ _LOOK_SECONDS, _PERMISSION_SECONDS = 0.05, 2
 _BYTES_AT_ONCE = 2**18
 
 router = APIRouter()
-
-
-class Choice(Body):
-    key: list[str] = Field([], max_length=10_000)
-    """The devices. By default, all."""
-    format: Format = "json"
-
-    def among(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        if not self.key:
-            return rows
-        # Row groups are passed over by a range, and not by a list.
-        return rows.filter(
-            pl.col("key").is_between(pl.lit(min(self.key)), pl.lit(max(self.key))), pl.col("key").is_in(self.key)
-        )
-
-
-class ColumnChoice(Choice):
-    column: list[str] = Field([], max_length=1000)
-    """By default, all."""
-
-
-class Span(Body):
-    start: AwareDatetime | None = None
-    """Rows after this moment."""
-    end: AwareDatetime | None = None
-    """Rows up to this one."""
-
-    def covers(self, first: str, last: str) -> list[pl.Expr]:
-        bounds = [
-            min(max(m, to_datetime(EARLIEST)), to_datetime(LATEST)) if m else None for m in (self.start, self.end)
-        ]
-        start, end = (m and m.astimezone(to_datetime(0).tzinfo) for m in bounds)
-        after = pl.col(last) > start if first == last else (pl.col(last) > start).fill_null(True)
-        return [pl.lit(True), *[after] * bool(start), *[pl.col(first) <= end] * bool(end)]
-
-
-class Range(ColumnChoice, Span):
-    every: PositiveLength | None = None
-    """One row for each device and bucket of this length, like `15m` or `1d`, stamped with its end."""
-    how: views.How | None = None
-    """What a bucket gives. By default the sum of an amount, the last of a counter or a text, and else the mean."""
-    timezone: Zone = "UTC"
-    """Of days, weeks and months."""
-
-
-class Forecasts(ColumnChoice):
-    at: AwareDatetime | None = None
-    """The last issue up to this moment. By default, the very last."""
-
-
-class Events(Choice, Span):
-    open: bool = False
-    """Only those that have not ended."""
 
 
 class Question(Body):
@@ -126,20 +70,15 @@ def _reply(content: bytes, format: Format) -> Response:
     return Response(content, media_type=MEDIA_TYPES[format])
 
 
-def _rows(
-    caller: Caller, run: Item, table: Path, choice: Choice, view: Callable[[pl.LazyFrame], pl.LazyFrame]
-) -> Response:
-    def read() -> pl.DataFrame:
-        if not (parts := parts_of(table)):
-            return pl.DataFrame()
-        rows = scan_parts(parts)
-        if "key" not in rows.collect_schema():
-            rows = rows.with_columns(key=pl.lit(None, pl.String))
-        rows = view(choice.among(rows))
-        return caller.platform.collect(rows.head(MOST_ROWS + 1)).sort("key", "time", maintain_order=True)
+def _viewed(caller: Caller, org: str, name: str, table: str, view: views.View) -> Response:
+    run, folder = _table(caller, org, name, table)
+    kinds = (news.description(caller.platform.state_of(run).news) or {}).get(table, {}).get("kinds", {})
+    return _asked(caller, [run], view.format, "view", type(view).__name__, view.model_dump_json(), str(folder), kinds)
 
-    caller.platform.freshen([run])
-    return _reply(encoded(read_steadily([table], read), choice.format), choice.format)
+
+def _asked(caller: Caller, runs: list[Item], format: Format, *errand: Any) -> Response:
+    caller.platform.freshen(runs)
+    return _reply(caller.errand(caller.platform.options.query_seconds, *errand), format)
 
 
 @router.get("/orgs/{org}/results/{name}")
@@ -159,7 +98,7 @@ def results_tables(caller: Asking, org: Name, name: Name) -> list[TableShown]:
 
 @router.get("/orgs/{org}/results/{name}/{table}/latest", **_ROWS)
 def results_latest(
-    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[ColumnChoice, Query()]
+    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Columns, Query()]
 ) -> Response:
     """For each device its last time, and each column's last value."""
     run, folder = _table(caller, org, name, table)
@@ -167,50 +106,32 @@ def results_latest(
         raise HeadwaterError("notices belong to no device")
     caller.platform.freshen([run])
     if (rows := caller.platform.newest.of(folder)).width:
-        rows = views.with_columns(choice.among(rows.lazy()), choice.column).collect()
+        rows = choice.of(rows.lazy(), {}).collect()
     return _reply(encoded(rows, choice.format), choice.format)
 
 
 @router.get("/orgs/{org}/results/{name}/{table}/range", **_ROWS)
 def results_range(
-    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[Range, Query()]
+    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Range, Query()]
 ) -> Response:
     """Rows in a span of time, as they are or downsampled. Of the forecasts for one time, the last."""
-    run, folder = _table(caller, org, name, table)
-    kinds = (news.description(caller.platform.state_of(run).news) or {}).get(table, {}).get("kinds", {})
-
-    def view(rows: pl.LazyFrame) -> pl.LazyFrame:
-        rows = views.last_revisions(views.with_columns(rows.filter(choice.covers("time", "time")), choice.column))
-        return (
-            views.downsampled(rows, parse_period(choice.every), choice.timezone, choice.how, kinds)
-            if choice.every
-            else rows
-        )
-
-    return _rows(caller, run, folder, choice, view)
+    return _viewed(caller, org, name, table, choice)
 
 
 @router.get("/orgs/{org}/results/{name}/{table}/forecasts", **_ROWS)
 def results_forecasts(
-    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[Forecasts, Query()]
+    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Forecasts, Query()]
 ) -> Response:
     """Each device's newest forecast, as a curve."""
-    issued = Span(end=choice.at).covers("issued", "issued")
-    return _rows(
-        caller,
-        *_table(caller, org, name, table),
-        choice,
-        lambda rows: views.last_issues(views.with_columns(rows, choice.column), issued),
-    )
+    return _viewed(caller, org, name, table, choice)
 
 
 @router.get("/orgs/{org}/results/{name}/{table}/events", **_ROWS)
 def results_events(
-    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[Events, Query()]
+    caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Events, Query()]
 ) -> Response:
     """The events that touch a span of time, one row for each. An open one has no `end`."""
-    wanted = [*choice.covers("start", "end"), *[pl.col("end").is_null()] * choice.open]
-    return _rows(caller, *_table(caller, org, name, table), choice, lambda rows: views.events(rows).filter(wanted))
+    return _viewed(caller, org, name, table, choice)
 
 
 @router.post("/orgs/{org}/sql", **_ROWS)
@@ -233,21 +154,15 @@ def results_sql(caller: Asking, org: Name, body: Question) -> Response:
                 folder = str(caller.platform.state_of(run).store / table)
                 tables += [(name, table, folder)] * (table.lower() in text or bool(_LISTS_TABLES.search(text)))
                 tables += [("main", name, folder)] * (table == READINGS and run.content["kind"] != "pipeline")
-    caller.platform.freshen(runs)
-    return _reply(
-        caller.platform.sandboxes.call(caller.platform.options.query_seconds, "sql", body.query, tables, body.format),
-        body.format,
-    )
+    return _asked(caller, runs, body.format, "sql", body.query, tables, body.format)
 
 
 @router.post("/orgs/{org}/results/{name}/sparql", **_ROWS)
 def results_sparql(caller: Asking, org: Name, name: Name, body: Question) -> Response:
     """Ask a pipeline's knowledge graph of devices, clusters and events."""
-    platform, run = caller.platform, caller.item(caller.org(org, "read", name), "run", name)
-    platform.freshen([run])
-    folder = str(platform.state_of(run).path)
-    return _reply(
-        platform.sandboxes.call(platform.options.query_seconds, "sparql", body.query, folder, body.format), body.format
+    run = caller.item(caller.org(org, "read", name), "run", name)
+    return _asked(
+        caller, [run], body.format, "sparql", body.query, str(caller.platform.state_of(run).path), body.format
     )
 
 

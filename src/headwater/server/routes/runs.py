@@ -140,9 +140,7 @@ def checked(
         content={"kind": kind, "devices": _devices_for(caller, org, document) if kind == "pipeline" else {}},
     )
     job = job_of(caller.db, org, platform.folder_of(org.id), draft, version)
-    return draft.content["devices"], platform.sandboxes.call(
-        _CHECK_SECONDS, "check", job, kind, file, list(lines.items())
-    )
+    return draft.content["devices"], caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
 
 
 def deploy(
