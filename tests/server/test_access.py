@@ -32,6 +32,7 @@ BODIES = {
 }
 OWN_ACCOUNT = {"logout", "me_show", "me_password", "tokens_list", "tokens_add"}
 FOR_OWNERS = {"audit_list", "shares_list"}
+MANAGED = "members_|connections_|operators_|shares_|devices_erase|models_upload|orgs_|users_|backup"
 READS_BY_POST = {"results_sql", "results_sparql"}
 
 
@@ -63,6 +64,7 @@ def live(user, org, table="p/step"):
 
 def test_every_route_refuses_a_stranger_another_user_and_a_viewer(stocked, server):
     other, viewer, walked = server.user(), server.user("viewer", stocked.org), list(operations(stocked))
+    editor = server.user("editor", stocked.org)
     before = stocked.do("GET", "audit")
     assert len(walked) > 55
     for name, method, path in walked:
@@ -77,6 +79,8 @@ def test_every_route_refuses_a_stranger_another_user_and_a_viewer(stocked, serve
             assert reply.is_success or re.search("holds no|no model", reply.text), (name, reply.text)
         else:
             assert reply.status_code == (404 if name == "tokens_delete" else 403), (name, reply.text)
+        if name in FOR_OWNERS or (re.match(MANAGED, name) and method != "GET"):
+            assert editor.request(method, path, json=BODIES.get(name)).status_code == 403, name
     assert stocked.do("GET", "audit") == before
     for user, status in ((User(server, ""), 401), (other, 404)):
         with pytest.raises(InvalidStatus, match=str(status)), live(user, stocked.org):
@@ -94,6 +98,7 @@ def test_a_token_keeps_to_its_scopes_until_it_is_revoked(stocked, server):
             name in ("me_show", "logout") or device.request(method, path, json=BODIES.get(name)).status_code == 403
         ), name
     device.push("meters", series([1], key="b"))
+    assert token(scopes=["edit"], org=stocked.org, only="p")[1].do("PUT", "pipelines/p", {"flow": "p"})["version"] == 1
     number, reader = token(scopes=["read"], org=stocked.org, only="p")
     assert reader.do("POST", "sql", {"query": "select distinct key from p.step order by all limit 1"}) == [{"key": "a"}]
     assert "does not exist" in reader.do("POST", "sql", {"query": "from meters"}, 422)
@@ -232,6 +237,8 @@ def test_limits_refuse_quickly_and_say_why(server):
     assert "raise its `devices`" in owner.do("PUT", "devices", {"devices": {"a": {}, "b": {}}}, 403)
     assert "at most" in owner.do("POST", "streams/meters/readings", b" " * 33_000_000, 413)
     assert "at most" in owner.do("PUT", "flows/f", b" " * 5_000_000, 413)
+    aliases = {"text": f"parameters: {{a: &a {'x' * 100_000}, b: [{'*a, ' * 1000}]}}"}
+    assert "too large" in owner.do("PUT", "flows/f", aliases, 422)
     assert "line 1" in owner.do("POST", "streams/meters/readings", b'{"a"', 400)
     owner.push("meters", series(range(1000)))
     assert "too many readings" in owner.do("POST", "streams/meters/readings", [{"key": "a", "x": 1}], 429)

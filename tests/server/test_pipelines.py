@@ -192,6 +192,8 @@ def test_results_are_served_in_every_form(owner):
         owner.do("GET", "results/meters/readings/latest", key="meter-0")[0].items()
         >= {"load": 5000, "note": "new"}.items()
     )
+    owner.push("meters", last[:1].with_columns(pl.col("time") + 2 * HOUR, load=6000))
+    assert owner.do("GET", "results/meters/readings/latest", key="meter-0")[0]["load"] == 6000
     owner.push("meters", last[:1].with_columns(pl.col("time") + 3 * HOUR))
     eventually(lambda: owner.frame("GET", "results/p/high/events", open=True).height == 2)
     assert owner.frame("GET", "results/p/high/events").height == 3

@@ -1,5 +1,6 @@
 """Kills, failures, erasure, backups and the schema."""
 
+import json
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from alembic.migration import MigrationContext
 from hosting import Headwater, User, reading
 from sample import MINUTE, START, assert_same, series, simulated
 from servers import eventually
+from websockets.sync.client import connect
 
 import headwater as hw
 from headwater.server.database import open_database
@@ -112,7 +114,7 @@ def test_a_pipeline_that_blows_up_its_process_is_set_apart(own_server):
     assert user.do("GET", "runs/good")["restarts"] == restarts <= 2
 
 
-def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner):
+def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner, request):
     meters = (
         simulated(devices=3, days=6).sort("time").with_columns(pl.col("key").replace("meter-1", "mrs-jones-kitchen"))
     )
@@ -125,8 +127,14 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner):
     owner.deploy("q", flow := reading("meters", MEANS | {"over": "5h"}))
     owner.rows("q/step", first.height)
     owner.running("p")
+    owner.do("POST", "runs/p/stop")
+    owner.deploy("p", reading("meters", {"type": "forecast", "load": "m"}), start=True)
+    owner.running("p")
     owner.do("POST", "runs/q/stop")
     owner.push("meters", meters[first.height : -9])
+    url = f"ws{owner.server.url[4:]}/orgs/{owner.org}/results/meters/readings/live"
+    socket = connect(url, subprotocols=["bearer", owner.token]).__enter__()
+    request.addfinalizer(socket.close)
     assert owner.do("DELETE", "devices/mrs-jones-kitchen")["models"] == ["m@1"]
 
     def holds(file):
@@ -138,6 +146,7 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner):
     others = meters.filter(pl.col("key") != "mrs-jones-kitchen")
     owner.do("POST", "runs/q/start")
     owner.push("meters", others[-6:])
+    assert {row["time"][:10] for row in json.loads(socket.recv(30))} == {"2024-01-06", "2024-01-07"}
     assert_same(owner.rows("q/step", others.height), hw.run(flow, {"rows": others})["step"])
     assert owner.running("p")["devices"] == 2 and owner.do("GET", "devices") == []
 
@@ -178,3 +187,18 @@ def test_the_migrations_give_the_schema_and_a_later_one_is_refused(tmp_path):
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(hw.HeadwaterError, match="later version"):
         open_database(tmp_path)
+
+
+def test_a_job_that_cannot_be_handed_to_a_worker_fails_alone(server):
+    owner, hook = server.user(addresses=["127.0.0.1:9"]), {"url": "http://127.0.0.1:9"}
+    owner.do("PUT", "streams/meters")
+    owner.do("PUT", "connections/c", {"settings": hook})
+    owner.deploy("p", reading("meters") | {"sinks": {"s": {"type": "webhook", "input": "rows", "connection": "c"}}})
+    owner.do("PUT", "connections/c", {"settings": hook | {"batch": 10**20}})
+    owner.until("p", lambda now: "too long" in str(now["problems"]))
+    owner.do("PUT", "streams/other")
+    owner.push("other", batch(0))
+    assert len(list(server.state.glob("orgs/*/runs/meters/news/bookmarks/*"))) <= 1
+    owner.deploy("p", reading("other"))
+    assert owner.rows("p/rows", 100).height and not list(server.state.glob("orgs/*/runs/meters/news/bookmarks/*"))
+    server.admin.do("DELETE", f"/orgs/{owner.org}")

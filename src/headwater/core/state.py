@@ -190,6 +190,18 @@ class Single:
         self.entry.load(data, slots[slots == 0], saved)
 
 
+def without_slot(saved: Saved, place: int, count: int) -> Saved:
+    """What an entry has saved of `count` slots, less the one at a place."""
+    if "values" in saved:
+        return {"values": np.delete(saved["values"], place, 0)}
+    if "json" in saved:
+        return {"json": as_bytes([value for at, value in enumerate(from_bytes(saved["json"])) if at != place])}
+    index, content = ("shapes", "cells") if "shapes" in saved else ("lengths", "bytes")
+    kept = np.arange(len(saved[index])) // (len(saved[index]) // count) != place
+    sizes = saved[index].reshape(len(kept), -1).prod(axis=1)
+    return {index: saved[index][kept], content: saved[content][kept.repeat(sizes)]}
+
+
 def bytes_in(data: Any) -> int:
     """Of an entry's data. Python's own objects do not count."""
     return data.nbytes if isinstance(data, np.ndarray) else 8 * _count_cells(data) if isinstance(data, List) else 0

@@ -40,7 +40,7 @@ def parse_document(content: bytes, path: Path) -> tuple[Any, dict[Place, int]]:
     except (YAMLError, RecursionError, AssertionError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise HeadwaterError(f"{path}: this is not a flow file, which is YAML in UTF-8: {cause}") from None
-    reader = _Reader(path)
+    reader = _Reader(path, len(content) + 1_000_000)
     return None if root is None else reader.value(root, ()), reader.lines
 
 
@@ -52,8 +52,9 @@ def dump_document(flow: dict[str, Any]) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.path, self.count = path, 0
+    def __init__(self, path: Path, most: int) -> None:
+        """`most` is for the characters of all its names and values."""
+        self.path, self.count, self.size, self._most = path, 0, 0, most
         self.lines: dict[Place, int] = {}
 
     def value(self, node: Node, place: Place) -> Any:
@@ -61,6 +62,9 @@ class _Reader:
         self.count += 1
         if self.count > MOST_VALUES or len(place) > DEEPEST:
             raise self._fault(node, f"it has over {MOST_VALUES:,} values, or is nested over {DEEPEST} deep")
+        self.size += len(node.value) if isinstance(node.value, str) else 0
+        if self.size > self._most:
+            raise self._fault(node, "its aliases make it too large")
         if isinstance(node, MappingNode):
             return self._mapping(node, place)
         if isinstance(node, SequenceNode):
@@ -79,6 +83,7 @@ class _Reader:
                 raise self._fault(key, "a name must be plain text. Quote it")
             if key.value in own:
                 raise self._fault(key, f'"{key.value}" is given twice. Remove or rename one')
+            self.size += len(key.value)
             self.lines[*place, key.value] = key.start_mark.line + 1
             value = self.value(item, (*place, key.value))
             if key.value == "<<" and isinstance(value, dict):

@@ -30,7 +30,7 @@ from headwater.flow.registry import Role
 
 FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
 
-_OWN_NAMES = ("rejected", "notices")
+OWN_TABLES = ("rejected", "notices")
 _INSTEAD = {
     "source": "Push the rows to a stream, and read that with `type: stream`",
     "step": "Register your code as an operator behind HTTP",
@@ -188,10 +188,10 @@ class Flow:
     def _component(self, role: Role, name: str, values: dict[str, Any]) -> Component:
         if not _NAME.fullmatch(name):
             raise HeadwaterError("a name may hold only letters, digits, _ and -")
-        own_table = values.get("type") == "store" and name in (*self.settings.sources, *_OWN_NAMES)
+        own_table = values.get("type") == "store" and name in (*self.settings.sources, *OWN_TABLES)
         if role == "sink" and own_table and values.get("input") != name:
             raise HeadwaterError("the store has a table of that name anyway. Choose another")
-        if role != "sink" and (name in _OWN_NAMES or (role == "step" and name in self.settings.sources)):
+        if role != "sink" and (name in OWN_TABLES or (role == "step" and name in self.settings.sources)):
             raise HeadwaterError("that name is taken. Choose another")
         if "type" not in values:
             raise HeadwaterError(f"it needs a `type`. Choose from: {quoted(registry.type_names(role), most=40)}")

@@ -8,7 +8,7 @@ from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 _USE = re.compile(rf"\$(?:({_NAME.pattern})|\{{({_NAME.pattern})\}})")
-_LONGEST = 100_000  # characters of a text with values put into it
+_MOST_ADDED = 4_000_000
 
 
 def declared(document: Any) -> dict[str, Any]:
@@ -29,7 +29,11 @@ def bound(document: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     values = defaults | dict(values)
     if lacking := [name for name, value in values.items() if value is None]:
         raise SettingError("parameters", f"it needs a value for {quoted(lacking)}, as with --set {lacking[0]}=VALUE")
-    return {name: _filled(part, values) if values else part for name, part in document.items() if name != "parameters"}
+    rest = {name: part for name, part in document.items() if name != "parameters"}
+    sizes = {name: len(str(value)) for name, value in values.items()}
+    if values and sum(sizes.get(plain or braced, 0) for plain, braced in _USE.findall(str(rest))) > _MOST_ADDED:
+        raise SettingError("parameters", f"their values would add over {_MOST_ADDED:,} characters to the flow")
+    return _filled(rest, values) if values else rest
 
 
 def _filled(part: Any, values: Mapping[str, Any]) -> Any:
@@ -42,6 +46,4 @@ def _filled(part: Any, values: Mapping[str, Any]) -> Any:
         return part
     if whole := _USE.fullmatch(part):
         return values.get(whole[1] or whole[2], part)
-    if sum(len(str(values.get(plain or braced, ""))) for plain, braced in _USE.findall(part)) > _LONGEST:
-        raise SettingError("parameters", f"with their values, a text would be longer than {_LONGEST:,} characters")
     return _USE.sub(lambda use: str(values.get(use[1] or use[2], use[0])), part)

@@ -11,11 +11,11 @@ from headwater.core.batch import Ints
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import KEYLESS
-from headwater.core.state import Entry, Fixed, Layout, Saved, State
+from headwater.core.state import Entry, Fixed, Layout, Saved, State, without_slot
 from headwater.core.times import to_datetime, wall_clock
 from headwater.learners.protocol import Problem
 from headwater.learners.registry import MODELS
-from headwater.store.checkpoint import Checkpoint
+from headwater.store.checkpoint import Checkpoint, write_checkpoint
 from headwater.store.models import ModelStore
 
 
@@ -59,6 +59,22 @@ def write_model(store: ModelStore, name: str, about: About, layout: Layout, stat
     layouts = {part: entry.describe() for part, entry in layout.items()}
     about = about.model_copy(update={"layouts": layouts, "saved": f"{to_datetime(wall_clock()):%Y-%m-%dT%H:%M:%SZ}"})
     return store.add(name, Checkpoint(about.model_dump(), arrays))
+
+
+def erase_from_models(store: ModelStore, key: str) -> list[str]:
+    """Take a device's own model out of every version, and list those."""
+    found = []
+    for name, version in [(own, number) for own in store.names() for number in store.versions(own)]:
+        if key in (about := About.read(store, name, version)).keys:
+            parts: dict[str, Saved] = {}
+            for path, array in store.read(name, version).arrays.items():
+                parts.setdefault(path.rpartition("/")[0], {})[path.rpartition("/")[2]] = array
+            rest = {part: without_slot(saved, about.keys.index(key), len(about.keys)) for part, saved in parts.items()}
+            about.keys.remove(key)
+            arrays = {f"{part}/{label}": array for part, saved in rest.items() for label, array in saved.items()}
+            write_checkpoint(store.file(name, version), Checkpoint(about.model_dump(), arrays))
+            found.append(f"{name}@{version}")
+    return found
 
 
 class Stored:

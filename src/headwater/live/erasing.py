@@ -1,13 +1,17 @@
 """Takes one device out of the state folder of a run that has stopped."""
 
+import json
 from contextlib import ExitStack, closing
+
+import polars as pl
 
 from headwater.core.errors import HeadwaterError
 from headwater.core.fence import Fence
 from headwater.live.intake import Bell
+from headwater.live.records import Arrival, read_records
 from headwater.live.startup import Startup, saved_flow
 from headwater.store.folder import StateFolder
-from headwater.store.log import Log, read_log
+from headwater.store.log import Log
 from headwater.store.news import News, erase_news
 from headwater.store.table import Table
 
@@ -42,4 +46,9 @@ def erase(folder: StateFolder, key: str, fence: Fence | None) -> None:
 
 
 def _mentions(folder: StateFolder, key: str) -> bool:
-    return any(key.encode() in entry for _, entry in read_log(folder.log, 0))
+    for delivery in (record.delivery for _, record, _ in read_records(folder.log, 0) if isinstance(record, Arrival)):
+        texts = [*delivery.content.payloads, *map(str.encode, delivery.content.topics)] if delivery.content else []
+        texts += [pl.read_ipc(delivery.table.content).write_ndjson().encode()] if delivery.table else []
+        if any(form.encode() in text for text in texts for form in (key, json.dumps(key)[1:-1])):
+            return True
+    return False

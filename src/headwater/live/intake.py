@@ -51,6 +51,10 @@ class Bell:
         self._rung.close()
 
 
+def feed_identity(folder: StateFolder, source: str) -> str:
+    return f"hw-{folder.identity}-{source}"
+
+
 def open_feeds(
     flow: Flow,
     folder: StateFolder,
@@ -66,7 +70,7 @@ def open_feeds(
             origin, position = positions.get(name, (None, None))
             with flow.blame("source", name):
                 feed = source.code(source.settings, context).feed(
-                    f"hw-{folder.identity}-{name}", position if origin == _origin(source) else None, bell.ring
+                    feed_identity(folder, name), position if origin == _origin(source) else None, bell.ring
                 )
             feeds[name] = cleanup.enter_context(closing(feed))
     return feeds

@@ -8,15 +8,13 @@ from headwater.connectors.store_sink import StoreSink
 from headwater.core.errors import HeadwaterError
 from headwater.core.schema import Schema
 from headwater.core.times import length_of
-from headwater.flow.flow import Flow
+from headwater.flow.flow import OWN_TABLES, Flow
 from headwater.flow.plan import Plan
 from headwater.live.outbox import Outbox
-from headwater.live.outputs import NOTICES, Targets
+from headwater.live.outputs import Targets
 from headwater.store.folder import StateFolder
 from headwater.store.readings import Readings
 from headwater.store.table import Table
-
-_OWN_TABLES = ("rejected", NOTICES)
 
 
 def open_readings(flow: Flow, folder: StateFolder) -> dict[str, Readings]:
@@ -28,7 +26,7 @@ def archive_sinks(plan: Plan) -> dict[str, ArchiveSink]:
     return {
         name: sink
         for name, sink in plan.sinks.items()
-        if isinstance(sink, ArchiveSink) and not (isinstance(sink, StoreSink) and name in (*plan.readers, *_OWN_TABLES))
+        if isinstance(sink, ArchiveSink) and not (isinstance(sink, StoreSink) and name in (*plan.readers, *OWN_TABLES))
     }
 
 
@@ -52,7 +50,7 @@ def open_targets(
     flow, names = plan.flow, archive_names(plan)
     plan.check_targets([], folders=True)
     archives: list[tuple[str, Archive]] = [
-        (name, Table(folder.store / name, retention_of(flow, name))) for name in _OWN_TABLES
+        (name, Table(folder.store / name, retention_of(flow, name))) for name in OWN_TABLES
     ]
     for name, archive in archive_sinks(plan).items():
         with flow.blame("sink", name):

@@ -98,10 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _admit(self, token: str) -> None:
-        kind, _, given = self.headers.get("Authorization", "").partition(" ")
-        if kind.lower() == "basic":
-            with suppress(ValueError):
-                given = b64decode(given).decode().partition(":")[2]
+        given = credential(self.headers.get("Authorization", ""))
         if token and not hmac.compare_digest(given.encode(), token.encode()):
             raise RefusalError(HTTPStatus.UNAUTHORIZED, "give the token, as in Authorization: Bearer TOKEN")
         if not token and "Origin" in self.headers:  # any page in the user's browser could post to loopback
@@ -123,6 +120,15 @@ class _Handler(BaseHTTPRequestHandler):
         if size < 0 or len(content := self.rfile.read(size)) < size:
             raise ValueError("the body is cut short")
         return content
+
+
+def credential(authorization: str) -> str:
+    """A bearer token, or any user's password."""
+    kind, _, given = authorization.partition(" ")
+    if kind.lower() == "basic":
+        with suppress(ValueError):
+            return b64decode(given).decode().partition(":")[2]
+    return given.strip()
 
 
 def unpacked(body: bytes, encoding: str) -> bytes:

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 from starlette.requests import HTTPConnection
 
 from headwater.core.errors import suggest
 from headwater.net.posts import RefusalError
 from headwater.server.platform import Platform
-from headwater.server.shapes import Limits, Right
+from headwater.server.shapes import Limits, Right, moment
 from headwater.server.tables import Deed, Item, Member, Org, Share, Space, Token, User, Version
 
 _RIGHTS = {"viewer": {"read"}, "editor": {"read", "push", "edit"}, "owner": {"read", "push", "edit", "manage"}}
+_MOST_VERSIONS = 200
 _NOUNS = {"run": "pipeline, stream or import"}
 
 
@@ -54,11 +55,14 @@ class Caller:
         self._check_token(right, name, run)
         return org
 
-    def readable(self, org: str, space: Space, name: str) -> tuple[Item, set[str] | None]:
-        """An item; and, if it has only been shared with the caller, which of its tables have."""
+    def readable(self, org: str, space: Space, name: str, run: str | None = None) -> tuple[Item, set[str] | None]:
+        """An item; and, if it has only been shared with the caller, which of its tables have.
+
+        A flow may be read for a `run`.
+        """
         shared = select(Item, Share.table).join(Share).join(Org).where(Org.name == org, Share.user == self.user.id)
         found = self.db.execute(shared.where(Item.space == space, Item.name == name)).all()
-        run = name if space == "run" else None
+        run = name if space == "run" else run
         if found and not self.role_in(self.db.get_one(Org, found[0][0].org)):
             self._check_token("read", org, run)
             return found[0][0], {table for _, table in found}
@@ -98,6 +102,19 @@ class Caller:
                 403, f'"{org.name}" may have {most:,} {space}s. An administrator can raise its `{quota}`'
             )
 
+    def version(self, item: Item, number: int | None = None) -> Version:
+        """By default the last."""
+        if not (version := self.platform.version(self.db, item, number)):
+            raise RefusalError(404, f'"{item.name}" has no version {number}')
+        return version
+
+    def versions(self, item: Item) -> list[Version]:
+        return list(self.db.scalars(select(Version).filter_by(item=item.id).order_by(Version.number.desc())))
+
+    def authorship(self, version: Version) -> dict[str, Any]:
+        author = self.db.get(User, version.author) if version.author else None
+        return {"version": version.number, "author": author and author.name, "created": moment(version.created)}
+
     def add_version(self, item: Item, content: dict[str, Any]) -> Version:
         """Unless it is the same as the last."""
         last = self.platform.version(self.db, item)
@@ -106,7 +123,7 @@ class Caller:
         self.db.add(
             new := Version(item=item.id, number=last.number + 1 if last else 1, content=content, author=self.user.id)
         )
-        self.db.flush()
+        self.db.execute(delete(Version).where(Version.item == item.id, Version.number <= new.number - _MOST_VERSIONS))
         return new
 
     @contextmanager
@@ -137,7 +154,7 @@ class Caller:
 
     def _check_token(self, right: Right, org: str | None = None, run: str | None = None) -> None:
         grant = self.token.grant
-        if grant and right not in grant["scopes"]:
+        if grant and right not in grant["scopes"] and not (right == "read" and "edit" in grant["scopes"]):
             raise RefusalError(403, f"this token lacks the scope {right}")
         for field, wanted in (("org", org), ("only", run)):
             if grant.get(field) not in (None, wanted):

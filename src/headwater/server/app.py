@@ -22,6 +22,7 @@ from headwater.server.routes import (
     pipelines,
     results,
     runs,
+    shares,
 )
 from headwater.server.shapes import Problem
 from headwater.supervisor.channel import GoneError
@@ -38,7 +39,19 @@ def make_app(platform: Platform) -> FastAPI:
         responses={code: {"model": Problem, "description": "What is wrong"} for code in ("4XX", "503")},
     )
     app.state.platform = platform
-    for module in (accounts, organisations, connections, devices, flows, models, pipelines, runs, results, backups):
+    for module in (
+        accounts,
+        organisations,
+        connections,
+        devices,
+        flows,
+        models,
+        pipelines,
+        runs,
+        results,
+        shares,
+        backups,
+    ):
         app.include_router(module.router)
 
     @app.get("/health")
@@ -53,7 +66,7 @@ def make_app(platform: Platform) -> FastAPI:
         elif isinstance(error, RequestValidationError):
             message = "; ".join(map(_in_words, error.errors()[:5]))
         elif isinstance(error, GoneError):
-            message = f"it could not be done: {error}"
+            status, message, wait = 503, f"it could not be done: {error}", 1
         elif isinstance(error, HTTPException):
             (reply := problem(error.status_code, error.detail)).headers.update(error.headers or {})
             return reply

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import re
-from base64 import b64decode
-from contextlib import suppress
+from collections import Counter
 
 import anyio.to_thread
 import msgspec
@@ -13,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from headwater.net.posts import LARGEST_BODY, PATIENCE, RefusalError
+from headwater.net.posts import LARGEST_BODY, PATIENCE, RefusalError, credential
 from headwater.server.logins import holder_of
 from headwater.server.pace import Pace
 from headwater.server.platform import Platform
@@ -23,6 +22,7 @@ OPEN = ("/openapi.json", "/health", "/login")
 
 _LARGEST_JSON, _LARGEST_LOGIN = 4_000_000, 10_000  # bytes
 _RAW = re.compile(r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)")
+_MOST_SOCKETS = 100
 _THREADS = 1000  # most of them only wait, for a sandbox or a lock
 _STRANGERS_RATE = 20  # requests a second from one address
 
@@ -35,17 +35,14 @@ def problem(status: int, message: str, retry_after: float = 0) -> Response:
 
 
 def secret_in(scope: Scope) -> str:
-    """A bearer token, or any user's password. A browser's WebSocket gives it as its second protocol."""
-    kind, _, given = Headers(scope=scope).get("Authorization", "").partition(" ")
-    if kind.lower() == "basic":
-        with suppress(ValueError):
-            return b64decode(given).decode().partition(":")[2]
-    return given.strip() or "".join(scope.get("subprotocols", ())[1:2])
+    """A browser's WebSocket gives it as its second protocol."""
+    return credential(Headers(scope=scope).get("Authorization", "")) or "".join(scope.get("subprotocols", ())[1:2])
 
 
 class Door:
     def __init__(self, app: ASGIApp, platform: Platform) -> None:
         self._app, self._platform, self._pace = app, platform, Pace("requests", 10)
+        self._sockets = Counter[int | None]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -64,7 +61,14 @@ class Door:
                 message["headers"].append((b"cache-control", b"no-store"))
             await send(message)
 
-        return await self._app(scope, receive, guarded)
+        user = scope["state"]["holder"][0].id if scope["type"] == "websocket" and scope["path"] not in OPEN else None
+        if user and self._sockets[user] >= _MOST_SOCKETS:
+            return await problem(429, f"a user may have {_MOST_SOCKETS} WebSockets open")(scope, receive, send)
+        self._sockets[user] += 1
+        try:
+            return await self._app(scope, receive, guarded)
+        finally:
+            self._sockets[user] -= 1
 
     async def _admit(self, scope: Scope) -> None:
         holder = None if scope["path"] in OPEN else await run_in_threadpool(self._holder, secret_in(scope))

@@ -21,7 +21,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.flow import registry
 from headwater.flow.flow import Flow
 from headwater.graph import rdf
-from headwater.learners.stored import About
+from headwater.learners.stored import About, erase_from_models
 from headwater.live.erasing import erase as erase_key
 from headwater.live.targets import check_sinks
 from headwater.server import views
@@ -101,7 +101,7 @@ def sql(query: str, tables: list[tuple[str, str, str]], format: Format) -> bytes
         return encoded(read_steadily([Path(folder) for *_, folder in tables], ask), format)
     except duckdb.OutOfMemoryException:
         raise HeadwaterError(f"it needs more than the limit of {_SQL['memory_limit']}. Ask for less") from None
-    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+    except (duckdb.Error, pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, TypeError) as error:
         raise HeadwaterError(" ".join(str(error).split("\n\nLINE")[0].split())[:500]) from None
 
 
@@ -129,10 +129,12 @@ def erase(given: Any, key: str) -> None:
     erase_key(StateFolder(job.path), key, job.fence)
 
 
-def models(folder: str, key: str | None = None) -> list[dict[str, Any]]:
-    """All versions, or those that hold a device's model."""
-    found, store = list_models(folder).to_dicts() if Path(folder).is_dir() else [], ModelStore(Path(folder))
-    return [row for row in found if key is None or key in About.read(store, row["name"], row["version"]).keys]
+def models(folder: str) -> list[dict[str, Any]]:
+    return list_models(folder).to_dicts() if Path(folder).is_dir() else []
+
+
+def erase_models(folder: str, key: str) -> list[str]:
+    return erase_from_models(ModelStore(Path(folder)), key)
 
 
 def add_model(folder: str, name: str, file: str) -> int:
@@ -144,5 +146,5 @@ def add_model(folder: str, name: str, file: str) -> int:
 
 
 if __name__ == "__main__":
-    functions = (check, operators, view, sql, sparql, erase, models, add_model)
+    functions = (check, operators, view, sql, sparql, erase, models, erase_models, add_model)
     Parent().serve({"ready": lambda: None} | {function.__name__: function for function in functions})

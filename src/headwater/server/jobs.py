@@ -51,6 +51,22 @@ def streams_in(document: Mapping[str, Any]) -> list[str]:
     return [str(s.get("name")) for role, _, s in components(document) if (role, s.get("type")) == ("source", "stream")]
 
 
+def tables_of(document: Mapping[str, Any]) -> list[str]:
+    stored = components({"sources": document.get("sources"), "sinks": _with_stores(document)})
+    return [name for role, name, own in stored if role == "source" or own.get("type") == "store"]
+
+
+def _with_stores(document: Mapping[str, Any]) -> Any:
+    """Its sinks. Unless it says what to store, all steps are stored, so that there are results to serve."""
+    sinks, parts = document.get("sinks") or {}, list(components(document))
+    if not isinstance(sinks, dict) or any((role, own.get("type")) == ("sink", "store") for role, _, own in parts):
+        return sinks
+    stores = {name: {"type": "store", "input": name} for role, name, _ in parts if role == "step"}
+    for name in stores.keys() & sinks.keys():
+        raise HeadwaterError(f'sink "{name}": the table of the step "{name}" needs that name. Choose another')
+    return stores | sinks
+
+
 def names(document: Mapping[str, Any], space: str, name: str) -> bool:
     """Whether it uses an item."""
     if space == "run":
@@ -87,10 +103,7 @@ def job_of(db: Session, org: Org, folder: OrgFolder, run: Item, version: Mapping
             uses.append(hashlib.sha256(repr(item.content).encode()).hexdigest())
     for item in items:
         paths |= {_file(item, name): str(folder.certificates(item.id) / name) for name in CERTIFICATES}
-    sinks = flow.get("sinks")
-    if isinstance(sinks, dict) and not any(s.get("type") == "store" for r, _, s in components(flow) if r == "sink"):
-        steps = [name for role, name, _ in components(flow) if role == "step"]
-        flow["sinks"] = {name: {"type": "store", "input": name} for name in steps} | sinks
+    flow |= {"sinks": _with_stores(flow)}
     if run.content.get("devices") and isinstance(own := flow.get("devices") or {}, dict):
         flow["devices"] = run.content["devices"] | own
     # All secrets, since after a crash the flow from before an edit has to finish its work.

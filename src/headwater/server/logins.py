@@ -31,11 +31,11 @@ def is_right(user: User | None, password: str) -> bool:
         return _hasher.verify(password, stored) and user is not None
 
 
-def set_password(db: Session, user: User, password: str, keep: int = 0) -> None:
-    """That ends the user's logins, but for the token to `keep`."""
+def set_password(db: Session, user: User, password: str, keep: int = 0, reset: bool = False) -> None:
+    """That ends the user's logins, and a `reset` all other tokens too; but for the one to `keep`."""
     user.password = hashed(password)
     for token in db.scalars(select(Token).filter_by(user=user.id)).all():
-        if not token.grant and token.id != keep:
+        if (reset or not token.grant) and token.id != keep:
             db.delete(token)
 
 

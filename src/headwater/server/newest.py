@@ -14,20 +14,20 @@ _SINCE = "\x1f"  # before a column's name: the time of its value
 
 class Newest:
     def __init__(self) -> None:
-        self._known = OrderedDict[Path, tuple[int, pl.DataFrame]]()
-        """By table, the last write that has been seen, and what has come of it."""
+        self._known = OrderedDict[Path, tuple[set[tuple[Path, int]], pl.DataFrame]]()
+        """By table: the parts that have been seen, each with when it was written; and what has come of them."""
         self._lock = threading.Lock()
 
     def of(self, table: Path) -> pl.DataFrame:
         """For each key its last time, and of each column its last value."""
         with self._lock:
-            before = self._known.get(table, (-1, pl.DataFrame()))
+            before = self._known.get(table, (set(), pl.DataFrame()))
 
-        def read() -> tuple[int, pl.DataFrame]:
-            new = [part for part in parts_of(table) if part.last > before[0]]
-            frames = [before[1], *(_last(_dated(pl.read_parquet(part.path, glob=False))) for part in new)]
-            both = pl.concat([rows for rows in frames if rows.width], how="diagonal_relaxed") if new else None
-            return before if both is None else (new[-1].last, _last(both).sort("key"))
+        def read() -> tuple[set[tuple[Path, int]], pl.DataFrame]:
+            parts = {(part.path, part.path.stat().st_mtime_ns) for part in parts_of(table)}
+            new = [_last(_dated(pl.read_parquet(path, glob=False))) for path, _ in sorted(parts - before[0])]
+            frames = [rows for rows in (before[1], *new) if rows.width]
+            return parts, _last(pl.concat(frames, how="diagonal_relaxed")).sort("key") if new else before[1]
 
         found = read_steadily([table], read)
         with self._lock:

@@ -53,6 +53,7 @@ def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, pla
                 ssl_keyfile=tls and tls[1],
                 log_level="warning",
                 server_header=False,
+                proxy_headers=plain,
                 lifespan="off",
                 ws_max_size=10_000,
                 timeout_graceful_shutdown=5,
@@ -92,7 +93,7 @@ def reset_password(folder: Path, user: str) -> str:
     with Session(open_database(folder)) as db, db.begin():
         if not (found := db.scalar(select(User).filter_by(name=user))):
             raise HeadwaterError(f'there is no user "{user}"')
-        set_password(db, found, password := secrets.token_urlsafe(18))
+        set_password(db, found, password := secrets.token_urlsafe(18), reset=True)
         db.add(Deed(action="reset password", target="", about=found.id))
         if found.id == 1:
             (folder / FIRST_PASSWORD).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ TableName = Annotated[str, Path(pattern=r"^\w[\w.-]{0,199}$")]
 Number = Annotated[int, Field(ge=0, le=2**53)]
 Count = Annotated[int, Query(ge=1, le=10_000)]
 Size = Annotated[ByteSize, Field(le=2**53), WithJsonSchema({"type": ["integer", "string"], "examples": ["256MB"]})]
+RunKind: TypeAlias = Literal["pipeline", "stream", "import"]
 Role: TypeAlias = Literal["viewer", "editor", "owner"]
 Right: TypeAlias = Literal["read", "push", "edit", "manage", "admin"]
 

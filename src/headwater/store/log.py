@@ -146,12 +146,13 @@ class Tail:
 
     def __init__(self, folder: Path, start: int) -> None:
         self.folder, self._start = folder, start
-        self._first = self._number = self._offset = 0
+        self._first = self._number = self._offset = self._inode = 0
         self._found = False
 
     def has_more(self) -> bool:
         try:
-            return _path(self.folder, self._first).stat().st_size > self._offset or self._next_exists()
+            file = _path(self.folder, self._first).stat()
+            return file.st_size > self._offset or file.st_ino != self._inode or self._next_exists()
         except FileNotFoundError:
             return bool(_segments(self.folder))
 
@@ -163,6 +164,9 @@ class Tail:
                     return
                 self._go_to(max([firsts[0], *(first for first in firsts if first <= max(self._start, self._number))]))
             with suppress(FileNotFoundError), _path(self.folder, self._first).open("rb") as file:
+                if (inode := os.fstat(file.fileno()).st_ino) != self._inode:  # it is new, or has been rewritten
+                    self._go_to(self._first)
+                    self._inode = inode
                 file.seek(self._offset)
                 while (entry := _next_entry(file)) is not None:
                     self._number, self._offset = self._number + 1, file.tell()

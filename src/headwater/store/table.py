@@ -57,7 +57,9 @@ def is_about(key: str, columns: list[str]) -> pl.Expr:
     if "key" not in columns:
         return pl.lit(False)
     texts = [
-        pl.col(name).str.contains(key, literal=True) for name in ("detail", "file") if {name, "reason"} <= {*columns}
+        pl.col(name).str.contains(rf"(^|[^\w-]){pl.escape_regex(key)}($|[^\w-])")
+        for name in ("detail", "file")
+        if {name, "reason"} <= {*columns}
     ]
     return pl.coalesce(pl.col("key") == key, pl.any_horizontal(False, *texts), False)
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -19,22 +20,31 @@ from headwater.core.errors import HeadwaterError
 
 _KEPT = ("PATH", "PYTHON", "LANG", "LC_", "TZ", "TMPDIR", "XDG_CACHE_HOME", "NUMBA_", "SSL_CERT_", "COVERAGE_")
 _THREADS = 64
-_NOTE, _ANSWER, _MISTAKE, _FAULT = range(4)
+_NOTE, _ANSWER = -2, -1
 
 
 class GoneError(Exception):
     """The other process has ended, or cannot do this at the moment."""
 
 
-class Child:
-    """It gets none of its parent's secrets: only a few environment variables, and an empty home."""
+_ERRORS = (HeadwaterError, GoneError, RuntimeError)
+"""Any other kind is a fault, and arrives as the last."""
 
-    def __init__(self, module: str, home: str, on_note: Callable[..., None], files: tuple[int, ...] = ()) -> None:
+
+class Child:
+    """It gets none of its parent's secrets: only a few environment variables, and an empty home.
+
+    One that `connects` to servers also learns of the proxies.
+    """
+
+    def __init__(
+        self, module: str, home: str, on_note: Callable[..., None], files: tuple[int, ...] = (), connects: bool = False
+    ) -> None:
         ours, theirs = socket.socketpair()
         kept = {
             name: value
             for name, value in os.environ.items()
-            if name.startswith(_KEPT) or name.lower().endswith("_proxy")
+            if name.startswith(_KEPT) or (connects and name.lower().endswith("_proxy"))
         }
         environment = kept | {"HOME": home, "XDG_CACHE_HOME": str(cache_folder().parent), "OPENBLAS_NUM_THREADS": "1"}
         environment |= {"_RJEM_MALLOC_CONF": "background_thread:true", "MALLOC_ARENA_MAX": "2"}
@@ -83,7 +93,7 @@ class Child:
                 elif kind == _ANSWER:
                     self._open.pop(number).set_result(value)
                 else:
-                    self._open.pop(number).set_exception((HeadwaterError if kind == _MISTAKE else GoneError)(value))
+                    self._open.pop(number).set_exception(_ERRORS[kind](value))
         self.kill()
         self._give_up()
         self._sending.shutdown()
@@ -114,9 +124,11 @@ class Parent:
     def _answer_with(self, number: int, result: Future[Any]) -> None:
         def answer(result: Future[Any]) -> None:
             if error := result.exception():
-                mistake = isinstance(error, HeadwaterError)
-                said = str(error) if mistake or isinstance(error, GoneError) else f"{type(error).__name__}: {error}"
-                self._send(_MISTAKE if mistake else _FAULT, number, said)
+                if isinstance(error, HeadwaterError | GoneError):
+                    self._send(int(isinstance(error, GoneError)), number, str(error))
+                else:
+                    traceback.print_exception(error)
+                    self._send(2, number, f"{type(error).__name__}: {error}")
             elif isinstance(result.result(), Future):
                 self._answer_with(number, result.result())
             else:

@@ -1,5 +1,6 @@
 """Keeps jobs running: it places them in workers, starts them again after failures, and parts those that do harm."""
 
+import logging
 import mmap
 import tempfile
 import threading
@@ -20,10 +21,11 @@ from headwater.live.status import Status
 from headwater.supervisor.channel import Child, GoneError
 from headwater.supervisor.job import MOST_JOBS, Job
 
-_LOOK_SECONDS = 0.1
+_LOOK_SECONDS, _SPARE_SECONDS = 0.1, 1
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 300  # seconds before a job that has failed starts again
 _SOUND_AFTER = 300  # seconds of running, after which earlier failures no longer count
 _STOP_SECONDS = 60
+_SPARE_ROOM = 24  # places, so that the next worker is warm before it is needed
 _BASE_MEMORY = 1_000_000_000  # bytes that a worker may use beside its jobs' states
 _COPIES = 3  # of a state, while it is being saved
 
@@ -72,6 +74,7 @@ class Supervisor:
         self._standings: dict[int, Standing] = {}
         self._workers: list[_Worker] = []
         self._changed, self._closing, self._partings = threading.Condition(), False, 0
+        self._next_spares = 0.0
         self._thread = threading.Thread(target=self._run, daemon=True, name="supervisor")
         self._thread.start()
 
@@ -129,16 +132,12 @@ class Supervisor:
         return worker.child.call(name, job, *arguments)
 
     def placed(self, job: int, seconds: float) -> None:
-        """Wait for a job to be in a worker."""
+        """Wait for a job that is about to start."""
         with self._changed:
             self._changed.wait_for(
-                lambda: not (own := self._standings.get(job)) or own.worker or not own.wanted, seconds
+                lambda: not (own := self._standings.get(job)) or own.worker or own.error or own.held or not own.wanted,
+                seconds,
             )
-
-    def processes(self) -> dict[int, list[int]]:
-        """By each worker's process id, its jobs."""
-        with self._changed:
-            return {w.child.process.pid: [own.job.id for own in w.places.values()] for w in self._workers}
 
     def close(self) -> None:
         with self._changed:
@@ -149,11 +148,15 @@ class Supervisor:
     def _run(self) -> None:
         with self._changed:
             while not self._closing or any(worker.places for worker in self._workers):
-                for worker in list(self._workers):
-                    self._watch(worker)
-                for own in list(self._standings.values()):
-                    self._steer(own)
-                self._keep_spares()
+                try:
+                    for worker in list(self._workers):
+                        self._watch(worker)
+                    for own in list(self._standings.values()):
+                        self._steer(own)
+                    self._keep_spares()
+                except Exception:  # all jobs depend on this thread
+                    logging.getLogger("headwater").exception("the supervisor has failed, and goes on")
+                    self._changed.wait(_SPARE_SECONDS)
                 self._changed.wait(_LOOK_SECONDS)
             for worker in self._workers:
                 worker.child.kill()
@@ -162,7 +165,10 @@ class Supervisor:
         now, should_run = time.monotonic(), own.wanted and not (own.held or self._closing)
         if own.worker is None:
             if should_run and now >= own.due:
-                self._start(own)
+                try:
+                    self._start(own)
+                except (HeadwaterError, OSError) as error:
+                    self._settle(own, str(error))
         elif own.outdated or not should_run:
             own.stopping_since = own.stopping_since or now
             if own.status is None or own.status.stage != "stopped":
@@ -172,30 +178,34 @@ class Supervisor:
                 own.worker.child.kill()
 
     def _start(self, own: Standing) -> None:
+        own.began, own.outdated = time.monotonic(), False
         worker = self._with_room(own.company)
         place = min(set(range(MOST_JOBS)) - worker.places.keys())
+        ended = worker.child.call("run", own.job, place)
         own.earlier.update(own.status.counts() if own.status else {})
         worker.places[place], own.worker, own.status, own.stopping_since = own, worker, None, None
-        own.began, own.starts, own.outdated = time.monotonic(), own.starts + 1, False
-        ended = worker.child.call("run", own.job, place)
+        own.starts += 1
         ended.add_done_callback(lambda ended: self._ended(worker, place, ended))
         self._changed.notify_all()
 
-    def _with_room(self, company: str) -> _Worker:
+    def _with_room(self, company: str, room: int = 1) -> _Worker:
         for worker in self._workers:
-            if worker.company == company and len(worker.places) < MOST_JOBS and not worker.child.gone:
+            if worker.company == company and len(worker.places) + room <= MOST_JOBS and not worker.child.gone:
                 return worker
         self._home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as file:
             file.truncate(MOST_JOBS)
-            child = Child("headwater.supervisor.worker", str(self._home), self._noted, (file.fileno(),))
+            child = Child("headwater.supervisor.worker", str(self._home), self._noted, (file.fileno(),), connects=True)
             self._workers.append(_Worker(company, child, mmap.mmap(file.fileno(), MOST_JOBS)))
         if company == "":
             child.call("warm_up")
         return self._workers[-1]
 
     def _keep_spares(self) -> None:
-        spares = [self._with_room(pool) for pool in self._ready if not self._closing]
+        if time.monotonic() < self._next_spares:
+            return
+        self._next_spares = time.monotonic() + _SPARE_SECONDS
+        spares = [self._with_room(pool, _SPARE_ROOM) for pool in self._ready if not self._closing]
         for worker in self._workers:
             if not worker.places and not any(worker is spare for spare in spares):
                 worker.child.kill()
@@ -232,7 +242,7 @@ class Supervisor:
             if isinstance(failure := ended.exception(), GoneError) and worker.child.gone:
                 return
             if (own := worker.places.pop(place, None)) and own.worker is worker:
-                said = str(failure) if isinstance(failure, HeadwaterError | GoneError) else ended.result()
+                said = str(failure) if failure else ended.result()
                 self._settle(own, said or (None if own.stopping_since else "its sources have ended"))
 
     def _settle(self, own: Standing, error: str | None) -> None:

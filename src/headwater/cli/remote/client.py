@@ -18,7 +18,7 @@ from headwater.core.errors import HeadwaterError
 _ATTEMPTS = 5
 
 
-class RefusedError(HeadwaterError):
+class StatusError(HeadwaterError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -66,7 +66,7 @@ class Client:
                         yield reply
                         return
                     if not (left and (wait := reply.headers.get("Retry-After", "")).isdecimal()):
-                        raise RefusedError(reply.status_code, self._explanation(reply))
+                        raise StatusError(reply.status_code, self._explanation(reply))
                 time.sleep(min(int(wait), 60))
         except (httpx.RequestError, httpx.InvalidURL) as error:
             raise HeadwaterError(f"{self.url} cannot be reached: {error}") from None

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from urllib.parse import urlencode
 
 from headwater.cli.options import parameters
-from headwater.cli.remote.client import Client, RefusedError
+from headwater.cli.remote.client import Client, StatusError
 from headwater.cli.remote.operations import add_operations, org_of, password
 from headwater.cli.terminal import printable, progress
 from headwater.core.errors import HeadwaterError
@@ -83,7 +83,7 @@ def push(client: Client, given: Namespace) -> None:
     )
     try:
         client.ask("POST", f"{path}/readings", content=b"[]")
-    except RefusedError as error:
+    except StatusError as error:
         if error.status != 404:
             raise
         client.ask("PUT", path, json={"settings": {"key": []} if keyless else {}})

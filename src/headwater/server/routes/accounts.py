@@ -18,7 +18,7 @@ from headwater.server.tables import Deed, Item, Member, Org, Share, Token, User
 FIRST_PASSWORD = "first-password"
 
 _LOGIN_SECONDS = 30 * 86_400
-_GUESSES = 0.1  # a second, for one user from one address; and ten times that from the address in all
+_GUESSES = 0.1  # a second, for one user from one address; and ten times that for either alone
 _MOST_TOKENS = 10_000
 
 Password = Annotated[
@@ -82,7 +82,7 @@ class NewPassword(Body):
 
 class UserWanted(Body):
     password: Password | None = None
-    """A new user needs one. Setting it ends the user's logins."""
+    """A new user needs one. Setting it revokes the user's logins and tokens."""
     admin: bool | None = None
 
 
@@ -101,7 +101,7 @@ def login(request: Request, body: Login) -> NewToken:
     """Get a token that can do all that its user can, for 30 days."""
     platform: Platform = request.app.state.platform
     address = request.client and request.client.host
-    guessers = {address: 10 * _GUESSES, (address, body.user): _GUESSES}
+    guessers = {address: 10 * _GUESSES, (address, body.user): _GUESSES, (None, body.user): 10 * _GUESSES}
     for party, rate in guessers.items():
         platform.guessing.take(party, rate)
     with platform.sessions() as db:
@@ -192,6 +192,8 @@ def users_list(caller: Asking) -> list[UserShown]:
 def users_set(caller: Asking, user: Name, body: UserWanted) -> UserShown:
     """For administrators: add a user, or change one."""
     caller.as_admin()
+    if user == caller.user.name:
+        caller.as_self()
     with caller.changing(None, "set user"):
         if not (found := caller.db.scalar(select(User).filter_by(name=user))):
             if not body.password:
@@ -199,7 +201,7 @@ def users_set(caller: Asking, user: Name, body: UserWanted) -> UserShown:
             caller.db.add(found := User(name=user, password=""))
             caller.db.flush()
         if body.password:
-            logins.set_password(caller.db, found, body.password, keep=caller.token.id)
+            logins.set_password(caller.db, found, body.password, keep=caller.token.id, reset=True)
         if body.admin is False:
             _keep_an_admin(caller, found)
         found.admin = found.admin if body.admin is None else body.admin

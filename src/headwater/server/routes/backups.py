@@ -16,7 +16,6 @@ from starlette.background import BackgroundTask
 from headwater.server.access import Asking, Caller
 from headwater.server.database import FILE
 from headwater.server.jobs import streams_in
-from headwater.server.routes.flows import version_of
 from headwater.server.routes.models import BYTES
 from headwater.server.tables import Item, Org
 from headwater.supervisor.channel import GoneError
@@ -46,12 +45,13 @@ def backup(caller: Asking) -> Response:
 def _copy_all(caller: Caller, target: Path) -> None:
     """Changes wait, and readings do not."""
     platform = caller.platform
-    with caller.changing(None, "back up"), ExitStack() as locks:
+    with caller.changing(None, "back up"):
         target.mkdir()
+    with ExitStack() as locks:
         for org in caller.db.scalars(select(Org).order_by(Org.id)).all():
             locks.enter_context(platform.lock(org.id))
             folder, runs = platform.folder_of(org.id), {run.name: run for run in caller.items(org, "run")}
-            documents = {name: version_of(caller, run, None).content["document"] for name, run in runs.items()}
+            documents = {name: caller.version(run).content["document"] for name, run in runs.items()}
             reads = {name: {stream.partition(".")[0] for stream in streams_in(own)} for name, own in documents.items()}
             # Readers first, so that none is further on than what it reads.
             for name in reversed(list(TopologicalSorter(reads).static_order())):
@@ -67,7 +67,7 @@ def _copy_run(caller: Caller, run: Item, target: Path) -> None:
     supervisor, state = caller.platform.supervisor, caller.platform.state_of(run)
     try:
         supervisor.call(run.id, "copy", str(target)).result(_COPY_SECONDS)
-    except (GoneError, TimeoutError):
+    except (GoneError, TimeoutError, RuntimeError):
         with supervisor.holding([run.id]):
             shutil.rmtree(target, ignore_errors=True)
             if state.path.exists():

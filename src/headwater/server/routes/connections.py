@@ -14,8 +14,8 @@ from headwater.flow import registry
 from headwater.net.http import check_url, place_of
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
+from headwater.server.deploying import check_unused
 from headwater.server.jobs import fence_of, refuse_variables
-from headwater.server.routes.runs import check_unused
 from headwater.server.shapes import Body, Name
 from headwater.server.tables import Item, Space
 from headwater.store.staging import write_durably

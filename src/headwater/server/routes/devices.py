@@ -1,5 +1,6 @@
 """Devices' metadata, and erasing all that is known of one."""
 
+import re
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
@@ -14,7 +15,7 @@ from headwater.net.posts import RefusalError
 from headwater.server.access import Asking
 from headwater.server.shapes import Body, Count, Name
 from headwater.server.tables import Item, Line
-from headwater.store.models import ModelStore
+from headwater.supervisor.channel import GoneError
 
 Text = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_str=True)]
 Key = Annotated[str, Path(min_length=1, max_length=1000)]
@@ -37,7 +38,7 @@ class Device(BaseModel):
 class Erased(BaseModel):
     runs: list[str]
     models: list[str]
-    """The versions that held a model of the device, and have been deleted."""
+    """The versions from which the device's own model has been taken."""
 
 
 @router.get("/orgs/{org}/devices")
@@ -78,20 +79,16 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             for run in (run for run in runs if platform.state_of(run).path.exists()):
                 try:
                     caller.errand(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
-                except HeadwaterError as error:
+                except (HeadwaterError, RefusalError, GoneError) as error:
                     failures.append(f'"{run.name}": {error}')
-            store = ModelStore(platform.folder_of(found.id).models)
-            models = caller.errand(_ERASE_SECONDS, "models", str(store.folder), key)
-            for model in models:
-                store.file(model["name"], model["version"]).unlink()
+            models = caller.errand(_ERASE_SECONDS, "erase_models", str(platform.folder_of(found.id).models), key)
             platform.recorder.flush()
-            db.execute(
-                delete(Line).where(Line.item.in_([run.id for run in runs]), Line.text.contains(key, autoescape=True))
-            )
+            names_it = Line.text.regexp_match(rf"(?<![\w-]){re.escape(key)}(?![\w-])")
+            db.execute(delete(Line).where(Line.item.in_([run.id for run in runs]), names_it))
             caller.commit()
             db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
             platform.newest.forget()
             platform.sync(db, found)
     if failures:
-        raise RefusalError(409, f"it has been erased everywhere but in {'; '.join(failures)}")
-    return Erased(runs=[run.name for run in runs], models=[f"{model['name']}@{model['version']}" for model in models])
+        raise RefusalError(409, f"it has been erased everywhere but in {'; '.join(failures)}. Erase it again")
+    return Erased(runs=[run.name for run in runs], models=models)

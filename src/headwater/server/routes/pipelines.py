@@ -19,10 +19,10 @@ from headwater.formats.bodies import payloads_in
 from headwater.net import posts
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
-from headwater.server.routes.flows import version_of
+from headwater.server.deploying import checked, deploy
 from headwater.server.routes.models import body_of
-from headwater.server.routes.runs import RunInFull, RunKind, checked, deploy
-from headwater.server.shapes import Body, Limits, Name, Number, Size
+from headwater.server.routes.runs import RunInFull, shown
+from headwater.server.shapes import Body, Limits, Name, Number, RunKind, Size
 from headwater.supervisor.channel import GoneError
 
 _READINGS_BODY = {"content": {"application/json": {"schema": {"type": "array", "items": {"type": "object"}}}}}
@@ -59,9 +59,9 @@ class Accepted(BaseModel):
     accepted: int
 
 
-def _from_flow(caller: Caller, org: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
+def _from_flow(caller: Caller, org: str, run: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
     owner, _, name = body.flow.rpartition("/")
-    version = version_of(caller, caller.readable(owner or org, "flow", name)[0], body.version)
+    version = caller.version(caller.readable(owner or org, "flow", name, run)[0], body.version)
     document, lines = parse_document(version.content["text"].encode(), Path(name))
     wanted = body.model_dump(exclude={"start"}) | {"version": version.number}
     return {"wanted": wanted, "document": bound(document, body.parameters), "memory": body.memory}, name, lines
@@ -71,14 +71,14 @@ def _from_flow(caller: Caller, org: str, body: PipelineWanted) -> tuple[dict[str
 def pipelines_set(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> RunInFull:
     """Make a pipeline from a flow, or update it. Unchanged steps keep their state, and the others learn again."""
     with caller.changing(found := caller.org(org, "edit", name), "set pipeline", name):
-        version, file, lines = _from_flow(caller, org, body)
-        return deploy(caller, found, name, "pipeline", version, body.start, file, lines)
+        version, file, lines = _from_flow(caller, org, name, body)
+        return shown(caller, deploy(caller, found, name, "pipeline", version, body.start, file, lines))
 
 
 @router.post("/orgs/{org}/pipelines/{name}/check")
 def pipelines_check(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> dict[str, list[str] | None]:
     """Check what such a pipeline would be, and list each step's columns as far as they are known."""
-    return checked(caller, caller.org(org, "edit", name), name, "pipeline", *_from_flow(caller, org, body))[1]
+    return checked(caller, caller.org(org, "edit", name), name, "pipeline", *_from_flow(caller, org, name, body))[1]
 
 
 @router.put("/orgs/{org}/imports/{name}")
@@ -97,7 +97,7 @@ def _set_source(caller: Caller, org: str, name: str, kind: RunKind, body: Source
     document = body.model_dump(include={"timezone", "retention"}) | {"sources": {READINGS: source}}
     version = {"wanted": body.model_dump(exclude={"start"}), "document": document, "memory": body.memory}
     with caller.changing(found := caller.org(org, "edit", name), f"set {kind}", name):
-        return deploy(caller, found, name, kind, version, body.start)
+        return shown(caller, deploy(caller, found, name, kind, version, body.start))
 
 
 @router.post("/orgs/{org}/streams/{name}/readings", openapi_extra={"requestBody": _READINGS_BODY})
@@ -131,7 +131,7 @@ def _hand_over(
         raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
     if not run.content["running"]:
         raise RefusalError(409, f'"{name}" is stopped')
-    source = version_of(caller, run, None).content["document"]["sources"][READINGS]
+    source = caller.version(run).content["document"]["sources"][READINGS]
     settings = MessageSettings.model_validate({part: source[part] for part in source.keys() & {"messages", "max_size"}})
     try:
         payloads = payloads_in(posts.unpacked(content, encoding), settings.messages, settings.max_size)

@@ -15,14 +15,14 @@ from starlette.concurrency import run_in_threadpool
 
 from headwater.connectors.stream_source import READINGS
 from headwater.core.errors import HeadwaterError, suggest
+from headwater.flow.flow import OWN_TABLES
 from headwater.net.posts import RefusalError
 from headwater.server import views
 from headwater.server.access import Asking, Caller
 from headwater.server.answers import MEDIA_TYPES, Format, encoded
 from headwater.server.door import problem, secret_in
+from headwater.server.jobs import tables_of
 from headwater.server.logins import holder_of
-from headwater.server.routes.flows import version_of
-from headwater.server.routes.runs import tables_of
 from headwater.server.shapes import Body, Name, TableName
 from headwater.server.tables import Item, Org, Share
 from headwater.store import news
@@ -33,7 +33,6 @@ _ROWS: dict[str, Any] = {
     "response_class": Response,
     "responses": {200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}, "description": "The rows"}},
 }
-_OWN_TABLES = ("rejected", "notices")
 _LISTS_TABLES = re.compile(r"show|information_schema|duckdb_")
 _LOOK_SECONDS, _PERMISSION_SECONDS = 0.05, 2
 _BYTES_AT_ONCE = 2**18
@@ -54,8 +53,8 @@ class TableShown(BaseModel):
 
 def _names(caller: Caller, run: Item, shared: set[str] | None) -> list[str]:
     """With those that have no rows yet."""
-    planned = tables_of(version_of(caller, run, None).content["document"])
-    found = dict.fromkeys([*planned, *caller.platform.state_of(run).tables(), *_OWN_TABLES])
+    planned = tables_of(caller.version(run).content["document"])
+    found = dict.fromkeys([*planned, *caller.platform.state_of(run).tables(), *OWN_TABLES])
     return [name for name in found if shared is None or name in shared]
 
 

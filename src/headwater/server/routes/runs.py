@@ -1,27 +1,18 @@
 """What pipelines, streams and imports have in common: versions, starting and stopping, figures and logs."""
 
 import shutil
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import AwareDatetime, BaseModel
 from sqlalchemy import select
 
-from headwater.connectors.stream_source import READINGS
-from headwater.core.errors import HeadwaterError, quoted, suggest
-from headwater.flow.document import Place
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
-from headwater.server.jobs import components, job_of, names, refuse_variables, streams_in
-from headwater.server.routes.flows import authorship, version_of, versions_of
-from headwater.server.shapes import Body, Count, Limits, Name, Number, moment
+from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks
+from headwater.server.shapes import Body, Count, Name, Number, RunKind, moment
 from headwater.server.tables import Item, Line, Org, Sample
-
-RunKind: TypeAlias = Literal["pipeline", "stream", "import"]
-
-_CHECK_SECONDS = 60
 
 router = APIRouter()
 
@@ -93,7 +84,7 @@ class Rollback(Body):
 
 
 def shown(caller: Caller, run: Item) -> RunInFull:
-    platform, version = caller.platform, version_of(caller, run, None)
+    platform, version = caller.platform, caller.version(run)
     own = platform.supervisor.standing(run.id)
     status = own.status if own and own.worker and not own.outdated else None
     stage, problems = (status.stage, list(status.problems)) if status else ("starting", [])
@@ -118,98 +109,6 @@ def shown(caller: Caller, run: Item) -> RunInFull:
     )
 
 
-def checked(
-    caller: Caller,
-    org: Org,
-    name: str,
-    kind: RunKind,
-    version: dict[str, Any],
-    file: str | None = None,
-    lines: Mapping[Place, int] = {},
-) -> tuple[dict[str, Any], dict[str, list[str] | None]]:
-    """The devices that a run would get, and its steps' columns. Raises for whatever would stop it."""
-    platform, document = caller.platform, version["document"]
-    if version["memory"] > (most := Limits(**org.limits).memory):
-        raise RefusalError(403, f"`memory` can be {most / 1e6:,.0f} MB at most. An administrator can raise that")
-    refuse_variables(document)
-    for stream in streams_in(document):
-        _check_stream(caller, org, name, stream)
-    draft = Item(
-        id=0,
-        name=name,
-        content={"kind": kind, "devices": _devices_for(caller, org, document) if kind == "pipeline" else {}},
-    )
-    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version)
-    return draft.content["devices"], caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
-
-
-def deploy(
-    caller: Caller, org: Org, name: str, kind: RunKind, version: dict[str, Any], start: bool | None, *place: Any
-) -> RunInFull:
-    """Within `changing`: make or update a run. By default a new one starts, and an old one stays as it is."""
-    before = caller.find(org, "run", name)
-    if before and before.content["kind"] != kind:
-        raise RefusalError(409, f'"{name}" is a {before.content["kind"]} already'.replace("a import", "an import"))
-    devices, _ = checked(caller, org, name, kind, version, *place)
-    if before:
-        _check_readers(caller, org, before, version["document"])
-    running = start if start is not None else not before or before.content["running"]
-    caller.add_version(
-        run := caller.put(org, "run", name, {"kind": kind, "running": running, "devices": devices}), version
-    )
-    caller.commit()
-    caller.platform.sync(caller.db, org, [run])
-    return shown(caller, run)
-
-
-def check_unused(caller: Caller, org: Org, item: Item) -> None:
-    if users := [run for run, document in _documents(caller, org).items() if names(document, item.space, item.name)]:
-        raise RefusalError(409, f'"{item.name}" is used by {quoted(users)}')
-
-
-def _documents(caller: Caller, org: Org) -> dict[str, dict[str, Any]]:
-    return {run.name: version_of(caller, run, None).content["document"] for run in caller.items(org, "run")}
-
-
-def tables_of(document: Mapping[str, Any]) -> list[str]:
-    stored = [name for role, name, own in components(document) if (role, own.get("type")) == ("sink", "store")]
-    return stored + [
-        name for role, name, _ in components(document) if role == "source" or (role == "step" and not stored)
-    ]
-
-
-def _check_stream(caller: Caller, org: Org, reader: str, stream: str) -> None:
-    name, _, table = stream.partition(".")
-    if name == reader:
-        raise HeadwaterError(f'"{reader}" would read its own results')
-    try:
-        document = version_of(caller, caller.item(org, "run", name), None).content["document"]
-    except RefusalError as error:
-        raise HeadwaterError(str(error)) from None
-    if (table or READINGS) not in (tables := tables_of(document)):
-        raise HeadwaterError(f'there is no table "{stream}". {suggest(stream, [f"{name}.{own}" for own in tables])}')
-    for further in dict.fromkeys(streams_in(document)):
-        _check_stream(caller, org, reader, further)
-
-
-def _check_readers(caller: Caller, org: Org, run: Item, document: Mapping[str, Any]) -> None:
-    gone = set(tables_of(version_of(caller, run, None).content["document"])) - set(tables_of(document))
-    for reader, own in _documents(caller, org).items() if gone else ():
-        for stream in {f"{run.name}.{table}" for table in gone} & set(streams_in(own)):
-            raise RefusalError(409, f'"{reader}" reads "{stream}", which would no longer be stored')
-
-
-def _devices_for(caller: Caller, org: Org, document: Mapping[str, Any]) -> dict[str, Any]:
-    """Only those that it can meet, since a change of its devices makes it learn again."""
-    chosen = [own.get("devices") for role, _, own in components(document) if role == "source" and own.get("key") != []]
-    devices = select(Item.name, Item.content).filter_by(org=org.id, space="device")
-    found = {key: attributes for key, attributes in caller.db.execute(devices) if attributes}
-    if not all(chosen):
-        return found
-    keys = {str(key) for own in chosen for key in (own if isinstance(own, list) else [own])}
-    return {key: attributes for key, attributes in found.items() if key in keys}
-
-
 @router.get("/orgs/{org}/runs")
 def runs_list(caller: Asking, org: Name, kind: RunKind | None = None) -> list[RunShown]:
     """Its pipelines, streams and imports."""
@@ -231,10 +130,10 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
     """Start it from its state. One that has failed is tried again at once."""
     with caller.changing(found := caller.org(org, "edit", name), "relearn" if body.relearn else "start", name):
         run = caller.item(found, "run", name)
-        document, is_pipeline = version_of(caller, run, None).content["document"], run.content["kind"] == "pipeline"
+        document, is_pipeline = caller.version(run).content["document"], run.content["kind"] == "pipeline"
         run.content = run.content | {
             "running": True,
-            "devices": _devices_for(caller, found, document) if is_pipeline else {},
+            "devices": devices_for(caller, found, document) if is_pipeline else {},
         }
         caller.commit()
         if (own := caller.platform.supervisor.standing(run.id)) and own.error:
@@ -245,7 +144,7 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
 
 @router.post("/orgs/{org}/runs/{name}/stop")
 def runs_stop(caller: Asking, org: Name, name: Name) -> RunInFull:
-    """Stop it, and keep its state. What is pushed meanwhile waits for it."""
+    """Stop it, and keep its state. A pipeline catches up when it is started; a stream refuses readings."""
     with caller.changing(found := caller.org(org, "edit", name), "stop", name):
         run = caller.item(found, "run", name)
         run.content = run.content | {"running": False}
@@ -259,9 +158,11 @@ def runs_rollback(caller: Asking, org: Name, name: Name, body: Rollback = Rollba
     """Make an earlier version the newest. As in any update, the steps that it leaves alone keep their state."""
     with caller.changing(found := caller.org(org, "edit", name), "roll back", name):
         run = caller.item(found, "run", name)
-        if not (number := body.version or version_of(caller, run, None).number - 1):
+        if not (number := body.version or caller.version(run).number - 1):
             raise RefusalError(409, f'"{name}" has no earlier version')
-        return deploy(caller, found, name, run.content["kind"], version_of(caller, run, number).content, None)
+        return shown(
+            caller, deploy(caller, found, name, run.content["kind"], caller.version(run, number).content, None)
+        )
 
 
 @router.delete("/orgs/{org}/runs/{name}", status_code=204)
@@ -272,11 +173,10 @@ def runs_delete(caller: Asking, org: Name, name: Name) -> None:
         check_unused(caller, found, run := caller.item(found, "run", name))
         platform.supervisor.stop(run.id, forget=True)
         if (state := platform.state_of(run)).path.exists():
-            for bookmark in platform.folder_of(found.id).runs.glob(f"*/news/bookmarks/hw-{state.identity}-*"):
-                bookmark.unlink()
             shutil.rmtree(state.path)
         caller.db.delete(run)
         caller.commit()
+        drop_bookmarks(caller, found)
         platform.newest.forget()
         if platform.is_full(found):
             platform.weigh(caller.db, found)
@@ -285,8 +185,8 @@ def runs_delete(caller: Asking, org: Name, name: Name) -> None:
 @router.get("/orgs/{org}/runs/{name}/versions")
 def runs_versions(caller: Asking, org: Name, name: Name) -> list[RunVersion]:
     """What it has been, newest first."""
-    versions = versions_of(caller, caller.item(caller.org(org, "read", name), "run", name))
-    return [RunVersion(wanted=version.content["wanted"], **authorship(caller, version)) for version in versions]
+    versions = caller.versions(caller.item(caller.org(org, "read", name), "run", name))
+    return [RunVersion(wanted=version.content["wanted"], **caller.authorship(version)) for version in versions]
 
 
 @router.get("/orgs/{org}/runs/{name}/history")

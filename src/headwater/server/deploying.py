@@ -1,0 +1,121 @@
+"""Checks a version of a run against the rest of its organisation, and makes it the one that runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+
+from headwater.connectors.stream_source import READINGS
+from headwater.core.errors import HeadwaterError, quoted, suggest
+from headwater.flow.document import Place
+from headwater.live.intake import feed_identity
+from headwater.net.posts import RefusalError
+from headwater.server.access import Caller
+from headwater.server.jobs import components, job_of, names, refuse_variables, streams_in, tables_of
+from headwater.server.shapes import Limits, RunKind
+from headwater.server.tables import Item, Org
+from headwater.store.folder import StateFolder
+from headwater.store.news import bookmark
+
+_CHECK_SECONDS = 60
+
+
+def checked(
+    caller: Caller,
+    org: Org,
+    name: str,
+    kind: RunKind,
+    version: dict[str, Any],
+    file: str | None = None,
+    lines: Mapping[Place, int] = {},
+) -> tuple[dict[str, Any], dict[str, list[str] | None]]:
+    """The devices that a run would get, and its steps' columns. Raises for whatever would stop it."""
+    platform, document = caller.platform, version["document"]
+    if version["memory"] > (most := Limits(**org.limits).memory):
+        raise RefusalError(403, f"`memory` can be {most / 1e6:,.0f} MB at most. An administrator can raise that")
+    refuse_variables(document)
+    for stream in streams_in(document):
+        _check_stream(caller, org, name, stream)
+    draft = Item(
+        id=0,
+        name=name,
+        content={"kind": kind, "devices": devices_for(caller, org, document) if kind == "pipeline" else {}},
+    )
+    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version)
+    return draft.content["devices"], caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
+
+
+def deploy(
+    caller: Caller, org: Org, name: str, kind: RunKind, version: dict[str, Any], start: bool | None, *place: Any
+) -> Item:
+    """Within `changing`: make or update a run. By default a new one starts, and an old one stays as it is."""
+    before = caller.find(org, "run", name)
+    if before and before.content["kind"] != kind:
+        raise RefusalError(409, f'"{name}" is a {before.content["kind"]} already'.replace("a import", "an import"))
+    devices, _ = checked(caller, org, name, kind, version, *place)
+    if before:
+        _check_readers(caller, org, before, version["document"])
+    running = start if start is not None else not before or before.content["running"]
+    caller.add_version(
+        run := caller.put(org, "run", name, {"kind": kind, "running": running, "devices": devices}), version
+    )
+    caller.commit()
+    caller.platform.sync(caller.db, org, [run])
+    if before:
+        drop_bookmarks(caller, org)
+    return run
+
+
+def check_unused(caller: Caller, org: Org, item: Item) -> None:
+    if users := [run for run, document in _documents(caller, org).items() if names(document, item.space, item.name)]:
+        raise RefusalError(409, f'"{item.name}" is used by {quoted(users)}')
+
+
+def _documents(caller: Caller, org: Org) -> dict[str, dict[str, Any]]:
+    return {run.name: caller.version(run).content["document"] for run in caller.items(org, "run")}
+
+
+def _check_stream(caller: Caller, org: Org, reader: str, stream: str) -> None:
+    name, _, table = stream.partition(".")
+    if name == reader:
+        raise HeadwaterError(f'"{reader}" would read its own results')
+    try:
+        document = caller.version(caller.item(org, "run", name)).content["document"]
+    except RefusalError as error:
+        raise HeadwaterError(str(error)) from None
+    if (table or READINGS) not in (tables := tables_of(document)):
+        raise HeadwaterError(f'there is no table "{stream}". {suggest(stream, [f"{name}.{own}" for own in tables])}')
+    for further in dict.fromkeys(streams_in(document)):
+        _check_stream(caller, org, reader, further)
+
+
+def _check_readers(caller: Caller, org: Org, run: Item, document: Mapping[str, Any]) -> None:
+    gone = set(tables_of(caller.version(run).content["document"])) - set(tables_of(document))
+    for reader, own in _documents(caller, org).items() if gone else ():
+        for stream in {f"{run.name}.{table}" for table in gone} & set(streams_in(own)):
+            raise RefusalError(409, f'"{reader}" reads "{stream}", which would no longer be stored')
+
+
+def devices_for(caller: Caller, org: Org, document: Mapping[str, Any]) -> dict[str, Any]:
+    """Only those that it can meet, since a change of its devices makes it learn again."""
+    chosen = [own.get("devices") for role, _, own in components(document) if role == "source" and own.get("key") != []]
+    devices = select(Item.name, Item.content).filter_by(org=org.id, space="device")
+    found = {key: attributes for key, attributes in caller.db.execute(devices) if attributes}
+    if not all(chosen):
+        return found
+    keys = {str(key) for own in chosen for key in (own if isinstance(own, list) else [own])}
+    return {key: attributes for key, attributes in found.items() if key in keys}
+
+
+def drop_bookmarks(caller: Caller, org: Org) -> None:
+    """Those of sources that are gone would keep their streams' news for ever."""
+    runs, wanted = caller.platform.folder_of(org.id).runs, set()
+    found = set(runs.glob(str(bookmark(StateFolder(Path("*")).news, "hw-*"))))
+    for reader, document in _documents(caller, org).items():
+        for role, name, own in components(document) if (runs / reader / "identity").exists() else ():
+            if (role, own.get("type")) == ("source", "stream"):
+                news = StateFolder(runs / own["name"].partition(".")[0]).news
+                wanted.add(bookmark(news, feed_identity(StateFolder(runs / reader), name)))
+    for file in found - wanted:
+        file.unlink(missing_ok=True)
