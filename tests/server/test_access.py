@@ -128,7 +128,8 @@ def test_a_share_opens_one_flow_or_one_table(stocked, server):
     guest.do("GET", f"{there}/results/p/step/range", status=404)
     deed = stocked.do("GET", "audit")[0]
     assert (deed["user"], deed["action"], deed["about"]) == (stocked.name, "stop sharing result", guest.name)
-    server.admin.do("DELETE", f"/users/{guest.name}")
+    assert guest.org in server.admin.do("DELETE", f"/users/{guest.name}", status=409)
+    server.admin.do("DELETE", f"/users/{guest.name}", with_data=True)
     assert guest.org not in [org["name"] for org in server.admin.do("GET", "/orgs")]
     assert guest.name not in str(server.admin.do("GET", "/audit", limit=10_000))
 

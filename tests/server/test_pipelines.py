@@ -72,6 +72,11 @@ def test_one_pipeline_reads_a_step_of_another_with_its_kinds(owner):
     owner.deploy("daily", reading("hourly.step", {"type": "resample", "every": "24h"}))
     owner.push("meters", series(range(0, 400, 2), 30 * MINUTE))
     assert owner.rows("daily/step", 4)["x"].to_list() == [96] * 4
+    owner.do("PUT", "streams/meters", {"retention": "1y"})
+    assert owner.do("GET", "runs/meters")["wanted"]["settings"]["columns"]
+    owner.do("PUT", "streams/meters", {"settings": {"columns": {"x": {"kind": "gauge"}}}})
+    owner.push("meters", series(range(400, 800, 2), 30 * MINUTE, START + 100 * HOUR))
+    assert owner.rows("daily/step", 8)["x"][-1] == 721
     assert "own results" in owner.deploy("hourly", reading("daily.step"), 422)
     assert '"daily" reads' in owner.deploy("hourly", reading("meters"), 409)
     assert 'Did you mean "hourly.step"' in owner.deploy("other", reading("hourly.stop"), 422)
@@ -106,7 +111,7 @@ def test_an_import_fetches_once_for_all_its_readers(server, web):
         owner.deploy(name, flow)
     owner.push("meters", [{"key": "a", "time": now + MINUTE, "x": 1}])
     assert [owner.rows(f"{name}/step", 1)["price"].item() for name in "pq"] == [3, 3]
-    assert len(web.asked) == 1
+    assert len(web.asked) == 1 and owner.do("GET", "results/prices/rejected/range") == []
 
 
 def test_a_connection_keeps_its_secrets_and_a_service_is_a_step(server, mosquitto, web):
@@ -155,6 +160,7 @@ def test_results_are_served_in_every_form(owner):
     owner.do("PUT", "streams/meters")
     owner.do("PUT", "devices", {"devices": {"meter-1": {"timezone": "Asia/Tokyo", "floor": 3}}})
     owner.push("meters", meters)
+    assert len(owner.do("GET", "results/meters/readings/latest")) == 3
     flow = reading("meters", {"type": "forecast", "every": "1d", "model": "least_squares", "save": "load"})
     flow["steps"]["high"] = {"type": "threshold", "input": "rows", "column": "load", "above": 1000}
     owner.deploy("p", flow)
@@ -200,6 +206,8 @@ def test_results_are_served_in_every_form(owner):
 
     sql = "select count(*) as n from p.step join meters using (key, time) where key = 'meter-0'"
     assert owner.do("POST", "sql", {"query": sql})[0]["n"] > 200
+    sql = "select max(time) - min(time) as span, sum(1) as n from meters where key = 'meter-1'"
+    assert owner.do("POST", "sql", {"query": sql}) == [{"span": 240 * 3600, "n": 241}]
     count = {"query": "select (count(?e) as ?n) {?e a hw:Event}"}
     assert owner.do("POST", "results/p/sparql", count) == [{"n": 3}]
     assert {table["table"]: table["rows"] for table in owner.do("GET", "results/p")}["high"] == 4

@@ -96,7 +96,7 @@ def test_a_pipeline_that_fails_or_outgrows_its_memory_leaves_the_others_running(
     assert [line["level"] for line in owner.do("GET", "runs/greedy/logs")].count("error") >= 1
     assert owner.rows("good/step", 2100).height and owner.do("GET", "runs/good")["restarts"] == 0
     owner.deploy("greedy", reading("meters", {"type": "forecast"}), memory="500MB")
-    assert owner.until("greedy", lambda now: now["stage"] == "running" and now["devices"] == 2020)["memory"] > 2e7
+    assert owner.until("greedy", lambda now: now["stage"] == "running" and now["memory"] > 2e7)["devices"] == 2020
 
 
 def test_a_pipeline_that_blows_up_its_process_is_set_apart(own_server):
@@ -136,6 +136,7 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner, req
     socket = connect(url, subprotocols=["bearer", owner.token]).__enter__()
     request.addfinalizer(socket.close)
     assert owner.do("DELETE", "devices/mrs-jones-kitchen")["models"] == ["m@1"]
+    assert owner.do("DELETE", "devices/a") == {"rows": {}, "models": []} and owner.do("GET", "runs/q/logs")
 
     def holds(file):
         with suppress(FileNotFoundError):
@@ -194,11 +195,12 @@ def test_a_job_that_cannot_be_handed_to_a_worker_fails_alone(server):
     owner.do("PUT", "streams/meters")
     owner.do("PUT", "connections/c", {"settings": hook})
     owner.deploy("p", reading("meters") | {"sinks": {"s": {"type": "webhook", "input": "rows", "connection": "c"}}})
+    folder = max(server.state.glob("orgs/*"), key=lambda path: int(path.name))
+    (bookmark,) = eventually(lambda: list(folder.glob("runs/meters/news/bookmarks/hw-*")))
     owner.do("PUT", "connections/c", {"settings": hook | {"batch": 10**20}})
     owner.until("p", lambda now: "too long" in str(now["problems"]))
     owner.do("PUT", "streams/other")
     owner.push("other", batch(0))
-    assert len(list(server.state.glob("orgs/*/runs/meters/news/bookmarks/*"))) <= 1
     owner.deploy("p", reading("other"))
-    assert owner.rows("p/rows", 100).height and not list(server.state.glob("orgs/*/runs/meters/news/bookmarks/*"))
+    assert owner.rows("p/rows", 100).height and not bookmark.exists()
     server.admin.do("DELETE", f"/orgs/{owner.org}")

@@ -138,6 +138,10 @@ class LiveSource(Source):
             return [stored_piece(self.context.path(history.store), history.table)]
         return file_pieces(self.context.files(history), self.settings)
 
+    def history(self) -> list[Piece]:
+        """Its `pieces` for a live run, whose feed may bring some of those anyway."""
+        return self.pieces()
+
     @abstractmethod
     def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
         """`identity` is this source's in this state folder, for good. `position` is None at first."""

@@ -116,7 +116,8 @@ class _Follower(Feed):
             write_durably(self._bookmark, b"%d" % (start := log_start(self._news)))
             position = start, max((part.position for part in parts_of(source.folder.store / source.table)), default=0)
         self._next, self._record = position
-        self._marked, self._behind = self._next, True
+        self._marked, self._behind, self._known = self._next, True, dict[str, Any]()
+        self._check_kinds()
 
     def poll(self) -> Delivery | None:
         if self._reader is None:
@@ -127,6 +128,7 @@ class _Follower(Feed):
         if not self.has_more():
             self._behind = False
             return None
+        self._check_kinds()
         before, rows = self._reader.next, self._reader.read(_BYTES_AT_ONCE)
         if behind := self._reader.next > before and self.has_more():
             self.wake()
@@ -135,6 +137,15 @@ class _Follower(Feed):
             self._next = self._reader.next
             return None
         return Delivery(table=as_table(self._source.settings.name, rows), receipt=self._reader.next)
+
+    def _check_kinds(self) -> None:
+        """Steps are built for the kinds of their columns, so the run has to start again before it takes more rows."""
+        known = (news.description(self._news) or {}).get(self._source.table)
+        if known and self._known:
+            same = all(known["kinds"].get(name, kind) == kind for name, kind in self._known["kinds"].items())
+            if not same or known["on_change"] != self._known["on_change"]:
+                raise HeadwaterError(f'the kinds of "{self._source.settings.name}" have changed, so it starts again')
+        self._known = known or self._known
 
     def has_more(self) -> bool:
         return self._reader is not None and self._reader.tail.has_more()

@@ -154,7 +154,7 @@ class Engine:
             return 0
         if (size := self.graph.size()) > fence.memory:
             raise HeadwaterError(
-                f"its state needs {size / 1e6:,.0f} MB, over its `memory` of {fence.memory / 1e6:,.0f} MB"
+                f"its state needs {size / 1e6:,.1f} MB, over its `memory` of {fence.memory / 1e6:,g} MB"
             )
         return size
 

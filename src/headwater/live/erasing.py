@@ -16,16 +16,22 @@ from headwater.store.news import News, erase_news
 from headwater.store.table import Table
 
 
-def erase(folder: StateFolder, key: str, fence: Fence | None) -> None:
-    """Its rows, its state and the logs go. What it has added to totals and to models of the fleet stays."""
+def erase(folder: StateFolder, key: str, fence: Fence | None) -> int:
+    """Its rows, its state and the logs go. What it has added to totals and to models of the fleet stays.
+
+    It returns the number of its rows.
+    """
     with folder.locked(), ExitStack() as cleanup:
         log, news = cleanup.enter_context(closing(Log(folder.log))), cleanup.enter_context(closing(News(folder.news)))
         if saved := folder.checkpoints.newest():
             # 1. Work off the input log, which holds messages as they came.
             startup = Startup(folder, log, lambda *_, **__: [], cleanup, news)
+            rest = (record for _, record, _ in read_records(log.folder, saved.about["position"]))
+            if all(record.source in saved.about["flow"]["sources"] for record in rest if isinstance(record, Arrival)):
+                saved.about["retired"] = False  # a start with an edited flow may have been cut short
             saved = startup.retire(saved, cleanup.enter_context(closing(Bell())), fence)
             if saved.about["position"] < log.end:
-                raise HeadwaterError("it has input that its flow fails on. Mend the flow, or delete the pipeline")
+                raise HeadwaterError("it has input that it has not got through. Get it running, or delete it")
             # 2. Save the state without the device, as the only checkpoint.
             saver = startup.resume(saved_flow(saved.about, fence), saved, {})
             saver.processor.forget(key)
@@ -38,11 +44,11 @@ def erase(folder: StateFolder, key: str, fence: Fence | None) -> None:
         elif _mentions(folder, key):
             raise HeadwaterError("it has logged messages from which no steps could be built. Mend it, or delete it")
         # 4. Write the tables and the news again.
-        for path in folder.tables().values():
-            Table(path).erase(key)
+        count = sum(Table(path).erase(key) for path in folder.tables().values())
         for refused in folder.sinks.glob("*/refused.txt"):
             refused.unlink()
         erase_news(folder.news, key)
+    return count
 
 
 def _mentions(folder: StateFolder, key: str) -> bool:

@@ -55,6 +55,9 @@ class Past:
         return {name: pieces for name, pieces in found.items() if pieces}
 
     def _find(self, name: str) -> list[Piece]:
+        if source := self.flow.live_sources.get(name):
+            with self.flow.blame("source", name):
+                return source.code(source.settings, self.flow.context()).history()
         return find_pieces(self.flow, self._inputs, self.flow.context(), only=name)[name]
 
     def adopt(self, folder: StateFolder) -> None:

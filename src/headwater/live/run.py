@@ -20,7 +20,7 @@ from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positi
 from headwater.live.memory import give_back
 from headwater.live.records import Arrival, Record, Tick, lane_name, read_records
 from headwater.live.saving import Saver
-from headwater.live.startup import Startup
+from headwater.live.startup import Startup, is_informed
 from headwater.live.status import Requests, Status
 from headwater.live.targets import check_sinks, stored_schemas
 from headwater.store.folder import StateFolder
@@ -97,13 +97,14 @@ class LiveRun:
         check_sinks(self.flow)
         with self.folder.locked(), closing(self.bell), ExitStack() as cleanup, suppress(_StopError):
             intake, saver = self._start(cleanup)
+            if news := saver.processor.outputs.news:
+                news.describe(stored_schemas(saver.processor.plan))
             self._catch_up(intake, saver)
             self._devices_at_start = len(saver.processor.engine.keys.slots)
             for outbox in saver.outboxes.values():
                 outbox.start()
-            if news := saver.processor.outputs.news:
-                news.describe(stored_schemas(saver.processor.plan))
             self._running = True
+            self._report("running")
             for credit in self.flow.credits():
                 logger.info(credit)
             logger.info(f"running. The state is in {self.folder.path}")
@@ -136,7 +137,7 @@ class LiveRun:
         about: dict[str, Any] = (
             saved.about if saved else {"position": max(stored, default=0), "now": ALWAYS, "feeds": {}}
         )
-        same = about.get("flow") == flow.document and about["pasts"] == past.versions
+        same = about.get("flow") == flow.document and about["pasts"] == past.versions and is_informed(flow, about)
         if saved and not (same := same and not relearn and not about["retired"]):
             saved = startup.retire(saved, self.bell, flow.fence)
             about = saved.about
@@ -222,8 +223,9 @@ class LiveRun:
                 self._save(intake, saver)
                 with self.flow.blame("sink", name):
                     raise outbox.failure
-        # A young run is usually being watched. An old one should spare its disk.
-        write_every = min(length_of(self.flow.settings.write_every) / SECOND, max(1, (now - self._began) / 4))
+        # A young run is usually being watched. An old one should spare its disk, and a server's readers ask.
+        write_every = length_of(self.flow.settings.write_every) / SECOND
+        write_every = write_every if self.options.publishes else min(write_every, max(1, (now - self._began) / 4))
         many_texts = len(saver.processor.plan.context.texts.by_code) > 2 * self._texts + _MOST_NEW_TEXTS
         if now - self._saved > _SAVE_SECONDS or self._work > max(_LONGEST_REPLAY, 20 * self._save_took) or many_texts:
             self._save(intake, saver)

@@ -48,6 +48,15 @@ def saved_plan(flow: Flow, about: Mapping[str, Any], folder: StateFolder) -> Pla
     return Plan(flow, {name: TableLayout(**about["layouts"][name]) for name in flow.sources}, context)
 
 
+def is_informed(flow: Flow, about: Mapping[str, Any]) -> bool:
+    """Whether what the sources know of their rows is as it was at a checkpoint of this flow."""
+    layouts = {name: TableLayout(**about["layouts"][name]) for name in flow.live_sources}
+    return all(
+        own.code(own.settings, flow.context()).informed(layouts[name]) == layouts[name]
+        for name, own in flow.live_sources.items()
+    )
+
+
 def recall_from(feeds: Mapping[str, Feed], pause: Callable[[str], Any]) -> Recall:
     def recall(source: str, receipt: Any) -> Delivery:
         while True:
@@ -118,7 +127,7 @@ class Startup:
         changed = [node.name for node in nodes if node.layout and node.name not in kept]
         if saved and changed and not relearn:
             logger.warning(
-                f"the flow has changed, so {quoted(changed)} will learn again from the stored history. "
+                f"the flow or its input has changed, so {quoted(changed)} will learn again from the stored history. "
                 + (
                     f"{quoted(sorted(kept & flow.steps.keys()))} will keep its state"
                     if kept & flow.steps.keys()

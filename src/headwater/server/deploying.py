@@ -37,6 +37,7 @@ def checked(
     refuse_variables(document)
     for stream in streams_in(document):
         _check_stream(caller, org, name, stream)
+    platform.freshen(caller.item(org, "run", stream.partition(".")[0]) for stream in streams_in(document))
     draft = Item(
         id=0,
         name=name,

@@ -33,6 +33,7 @@ from headwater.store.table import parts_of, read_steadily, scan_parts
 from headwater.supervisor.channel import Parent
 from headwater.supervisor.job import Job
 
+_CASTS = {"INTERVAL": "epoch({})", "HUGEINT": "{}::BIGINT"}
 _SQL = {
     **dict.fromkeys(["autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements"], False),
     "allow_persistent_secrets": False,
@@ -95,7 +96,10 @@ def sql(query: str, tables: list[tuple[str, str, str]], format: Format) -> bytes
             database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
             if [statement.type for statement in database.extract_statements(query)] != [duckdb.StatementType.SELECT]:
                 raise HeadwaterError("a query must be one SELECT")
-            return pl.DataFrame(database.sql(query).limit(MOST_ROWS + 1))
+            answer = database.sql(query).limit(MOST_ROWS + 1)
+            casts = [_CASTS.get(str(type_), "{}").format(f"#{place}") for place, type_ in enumerate(answer.types, 1)]
+            names = ['"' + name.replace('"', '""') + '"' for name in answer.columns]
+            return pl.DataFrame(answer.project(", ".join(map(" AS ".join, zip(casts, names, strict=True)))))
 
     try:
         return encoded(read_steadily([Path(folder) for *_, folder in tables], ask), format)
@@ -124,9 +128,9 @@ def _no_new_files() -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
-def erase(given: Any, key: str) -> None:
+def erase(given: Any, key: str) -> int:
     job = msgspec.convert(given, Job)
-    erase_key(StateFolder(job.path), key, job.fence)
+    return erase_key(StateFolder(job.path), key, job.fence)
 
 
 def models(folder: str) -> list[dict[str, Any]]:

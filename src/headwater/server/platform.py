@@ -3,6 +3,7 @@
 import logging
 import shutil
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import wait
@@ -27,7 +28,7 @@ from headwater.supervisor.channel import GoneError
 from headwater.supervisor.job import Job
 from headwater.supervisor.supervisor import Supervisor
 
-_WRITE_SECONDS = 5
+_STARTING_SECONDS, _WRITE_SECONDS = 3, 5
 _WEIGH_SECONDS = 60
 
 
@@ -46,6 +47,8 @@ class Platform:
         self.pushing, self.guessing, self.newest = Pace("readings", 10), Pace("attempts to log in", 100), Newest()
         self.storage: dict[int, int] = {}
         """By organisation, the bytes that it took a moment ago."""
+        self.pushed: dict[int, float] = {}
+        """By stream, when readings last came."""
         self._locks: dict[int | None, threading.RLock] = defaultdict(threading.RLock)
         self._closing = threading.Event()
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -101,9 +104,11 @@ class Platform:
                 self.supervisor.want(job)
 
     def freshen(self, runs: Iterable[Item]) -> None:
-        """Have them write the rows that they hold."""
-        asked = []
+        """Have them write the rows that they hold. Those that are starting get a moment."""
+        asked, deadline = [], time.monotonic() + _STARTING_SECONDS
         for run in runs:
+            while self._is_starting(run) and time.monotonic() < deadline:
+                time.sleep(0.02)
             with suppress(GoneError):
                 asked.append(self.supervisor.call(run.id, "write"))
         wait(asked, _WRITE_SECONDS)
@@ -123,6 +128,14 @@ class Platform:
         self.sandboxes.close()
         self.recorder.close()
         self.engine.dispose()
+
+    def _is_starting(self, run: Item) -> bool:
+        """One that waits for a first row has nothing to give, unless that has just come."""
+        if not (own := self.supervisor.standing(run.id)) or not own.wanted or own.error:
+            return False
+        stage = own.status.stage if own.status and not own.outdated else "starting"
+        idle = stage.startswith("waiting") and time.monotonic() - self.pushed.get(run.id, 0) > _STARTING_SECONDS
+        return not (stage == "running" or idle)
 
     def _weigh_all(self) -> None:
         while not self._closing.is_set():

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, text
 from sqlalchemy.orm import Session, sessionmaker
 
 from headwater.server.tables import Item, Line, Sample
@@ -36,13 +36,13 @@ class Recorder:
         self._thread = threading.Thread(target=self._run, daemon=True, name="recorder")
         self._thread.start()
 
-    def log(self, run: int, level: str, text: str) -> None:
+    def log(self, run: int, level: str, said: str) -> None:
         """Any thread may call it, and it does not wait."""
-        text, step = self.without_paths(text)[:_LONGEST_LINE], _SUBJECT.search(text)
-        self._lines.append({"item": run, "time": time.time(), "level": level, "step": step and step[1], "text": text})
+        said, step = self.without_paths(said)[:_LONGEST_LINE], _SUBJECT.search(said)
+        self._lines.append({"item": run, "time": time.time(), "level": level, "step": step and step[1], "text": said})
 
-    def without_paths(self, text: str) -> str:
-        return re.sub(rf"{re.escape(self._folder)}(/orgs/\d+)?/?", "", text)
+    def without_paths(self, said: str) -> str:
+        return re.sub(rf"{re.escape(self._folder)}(/orgs/\d+)?/?", "", said)
 
     def figures(self, db: Session, run: int) -> dict[str, dict[str, float]]:
         """By source, step or sink: its counts since the run was made, its errors, and its lag in seconds."""
@@ -56,12 +56,16 @@ class Recorder:
         return figures
 
     def flush(self, sample: bool = False) -> None:
-        with self._lock, self._sessions.begin() as db:
+        if not (self._lines or sample):
+            return
+        with self._sessions.begin() as db:
+            db.execute(text("BEGIN IMMEDIATE"))  # so that no run is deleted meanwhile
             runs = set(db.scalars(select(Item.id).filter_by(space="run")))
             lines = [line for line in (self._lines.popleft() for _ in range(len(self._lines))) if line["item"] in runs]
             for line in lines:
                 if line["level"] == "error":
-                    self._base(db, line["item"])[line["step"] or WHOLE, "errors"] += 1
+                    with self._lock:
+                        self._base(db, line["item"])[line["step"] or WHOLE, "errors"] += 1
             if lines:
                 db.execute(insert(Line), lines)
             for run in {line["item"] for line in lines}:
@@ -69,7 +73,8 @@ class Recorder:
                 db.execute(delete(Line).where(Line.item == run, Line.id <= oldest.scalar_subquery()))
             for run in runs if sample else ():
                 self._sample(db, run)
-            self._before = {run: counts for run, counts in self._before.items() if run in runs}
+            with self._lock:
+                self._before = {run: counts for run, counts in self._before.items() if run in runs}
 
     def close(self) -> None:
         self._closing.set()

@@ -117,11 +117,19 @@ class Table:
                 both = pl.concat([old, rows.join(old, same, "semi")], how="diagonal_relaxed")
                 self._write(both.group_by(same, maintain_order=True).last().select(both.columns), *part[:3])
 
-    def erase(self, key: str) -> None:
+    def erase(self, key: str) -> int:
+        count = 0
         for part in self.parts:
             rows = scan_parts([part])
-            if rows.filter(theirs := is_about(key, rows.collect_schema().names())).head(1).collect().height:
+            if (
+                found := rows.filter(theirs := is_about(key, rows.collect_schema().names()))
+                .select(pl.len())
+                .collect()
+                .item()
+            ):
                 self._write(rows.filter(~theirs).collect(), *part[:3])
+                count += found
+        return count
 
     def _tidy(self) -> None:
         for leftover in set(_all_parts(self.folder)) - set(self.parts):

@@ -48,6 +48,7 @@ class Child:
         }
         environment = kept | {"HOME": home, "XDG_CACHE_HOME": str(cache_folder().parent), "OPENBLAS_NUM_THREADS": "1"}
         environment |= {"_RJEM_MALLOC_CONF": "background_thread:true", "MALLOC_ARENA_MAX": "2"}
+        environment |= {"POLARS_MAX_THREADS": "1"} if connects else {}  # a worker's runs mostly get few rows at once
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, *map(str, (theirs.fileno(), *files))],

@@ -132,12 +132,14 @@ class Supervisor:
         return worker.child.call(name, job, *arguments)
 
     def placed(self, job: int, seconds: float) -> None:
-        """Wait for a job that is about to start."""
+        """Wait for a job that is about to start, or to start again."""
+
+        def is_settled() -> bool:
+            own = self._standings.get(job)
+            return not own or bool((own.worker and not own.outdated) or own.error or own.held or not own.wanted)
+
         with self._changed:
-            self._changed.wait_for(
-                lambda: not (own := self._standings.get(job)) or own.worker or own.error or own.held or not own.wanted,
-                seconds,
-            )
+            self._changed.wait_for(is_settled, seconds)
 
     def close(self) -> None:
         with self._changed:

@@ -21,6 +21,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart
 from headwater.flow.flow import Flow
 from headwater.live.run import LiveOptions, LiveRun
+from headwater.live.status import Status
 from headwater.store.folder import StateFolder
 from headwater.supervisor.channel import GoneError, Parent
 from headwater.supervisor.job import MOST_JOBS, Job
@@ -30,8 +31,17 @@ _current = ContextVar[int]("job", default=0)
 
 
 class _Running:
-    def __init__(self, job: Job, on_rest: Callable[[bool], None]) -> None:
-        self.options = LiveOptions(job.path, relearn=job.relearn, publishes=True, on_rest=on_rest)
+    _stage = ""
+
+    def __init__(self, job: Job, on_rest: Callable[[bool], None], tell: Callable[[Status], None]) -> None:
+        """`tell` hears of each new stage at once."""
+
+        def show(status: Status) -> None:
+            if status.stage != self._stage:
+                self._stage = status.stage
+                tell(status)
+
+        self.options = LiveOptions(job.path, relearn=job.relearn, show=show, publishes=True, on_rest=on_rest)
         self.run = LiveRun(Flow(job.flow, job.path, fence=job.fence), self.options)
         self.ended = Future[str | None]()
         """With the error that has ended it."""
@@ -52,7 +62,9 @@ class Worker(logging.Handler):
             self._busy[place] = not resting
 
         job = msgspec.convert(given, Job)
-        running = self._running[job.id] = _Running(job, on_rest)
+        running = self._running[job.id] = _Running(
+            job, on_rest, lambda status: self._parent.note("statuses", {job.id: status})
+        )
         threading.Thread(target=self._work, args=[job, running, on_rest], daemon=True, name=f"job {job.id}").start()
         return running.ended
 

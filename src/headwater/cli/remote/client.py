@@ -15,7 +15,7 @@ import httpx
 
 from headwater.core.errors import HeadwaterError
 
-_ATTEMPTS = 5
+_ATTEMPTS, _LONGEST_WAIT = 5, 10
 
 
 class StatusError(HeadwaterError):
@@ -57,7 +57,7 @@ class Client:
 
     @contextmanager
     def opened(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
-        """It waits where the server asks for that."""
+        """It waits for some seconds where the server asks for that."""
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         try:
             for left in reversed(range(_ATTEMPTS)):
@@ -65,9 +65,13 @@ class Client:
                     if reply.is_success:
                         yield reply
                         return
-                    if not (left and (wait := reply.headers.get("Retry-After", "")).isdecimal()):
+                    if not (
+                        left
+                        and (wait := reply.headers.get("Retry-After", "")).isdecimal()
+                        and int(wait) <= _LONGEST_WAIT
+                    ):
                         raise StatusError(reply.status_code, self._explanation(reply))
-                time.sleep(min(int(wait), 60))
+                time.sleep(int(wait))
         except (httpx.RequestError, httpx.InvalidURL) as error:
             raise HeadwaterError(f"{self.url} cannot be reached: {error}") from None
 
@@ -75,6 +79,8 @@ class Client:
         try:
             said = json.loads(reply.read())["error"]
         except (ValueError, LookupError, TypeError):
+            if reply.status_code == 500:
+                return "the server has failed at that. Its own log says why"
             return f"{self.url} answered {reply.status_code}, and not as a headwater server does"
         return f"log in again, with: headwater remote login {self.url} USER" if "Bearer" in said else said
 

@@ -3,12 +3,14 @@
 import json
 import re
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlencode
 
-from headwater.cli.options import parameters
+from headwater.cli.options import pairs, parameters
 from headwater.cli.remote.client import Client, StatusError
 from headwater.cli.remote.operations import add_operations, org_of, password
 from headwater.cli.terminal import printable, progress
@@ -61,8 +63,8 @@ def deploy(client: Client, given: Namespace) -> None:
     """Store a flow file, and make or update a pipeline from it."""
     flow, org = re.sub("[^a-z0-9_-]+", "-", given.flow.stem.lower()).strip("-_"), org_of(client)
     stored = client.ask("PUT", f"/orgs/{org}/flows/{flow}", json={"text": given.flow.read_text(encoding="utf-8-sig")})
-    wanted = {"flow": flow, "version": stored["version"], "parameters": parameters(tuple(given.set))}
-    wanted |= {"memory": given.memory} if given.memory else {}
+    given_too = {"parameters": parameters(tuple(given.set)), "memory": given.memory}
+    wanted = {"flow": flow, "version": stored["version"]} | {name: own for name, own in given_too.items() if own}
     made = client.ask("PUT", f"/orgs/{org}/pipelines/{given.name or flow}", json=wanted)
     print(json.dumps(made) if given.json else f'Pipeline "{made["name"]}", version {made["version"]}: {made["stage"]}')
 
@@ -75,7 +77,10 @@ def push(client: Client, given: Namespace) -> None:
     from headwater.core.keys import KEYLESS
 
     reading = {name: value for name in _READING if (value := getattr(given, name))}
-    rows, path = read(given.files, **reading), f"/orgs/{org_of(client)}/streams/{given.stream}"
+    with warnings.catch_warnings(record=True) as remarks:
+        rows, path = read(given.files, **reading), f"/orgs/{org_of(client)}/streams/{given.stream}"
+    for remark in remarks:
+        print(printable(str(remark.message)), file=sys.stderr)
     rows = rows.with_columns(key=pl.lit(given.device)) if given.device else rows
     rows, keyless = (
         rows.sort("issued" if "issued" in rows else "time", maintain_order=True),
@@ -86,8 +91,16 @@ def push(client: Client, given: Namespace) -> None:
     except StatusError as error:
         if error.status != 404:
             raise
-        client.ask("PUT", path, json={"settings": {"key": []} if keyless else {}})
+        columns = {name: {"kind": kind} for name, kind in pairs(tuple(given.kind), "--kind", "kwh=counter").items()}
+        client.ask("PUT", path, json={"settings": {"columns": columns} | ({"key": []} if keyless else {})})
         print(f'Made the stream "{given.stream}"' + ", whose rows apply to all devices" * keyless, file=sys.stderr)
+    else:
+        with suppress(StatusError):  # a token may be for pushing alone
+            settings = client.ask("GET", path.replace("/streams/", "/runs/"))["wanted"]["settings"]
+            if keyless and settings.get("key") != []:
+                raise HeadwaterError("the files name no device, and the stream has devices. Give --device or --key")
+        if given.kind:
+            raise HeadwaterError("--kind is for a new stream. Change this one with: headwater remote streams set")
     with progress() as update:
         for start in range(0, rows.height, size := max(1, _CELLS_AT_ONCE // rows.width)):
             client.ask("POST", f"{path}/readings", content=rows[start : start + size].write_json())
@@ -127,6 +140,7 @@ _EVERYDAY: dict[Any, dict[str, dict[str, Any]]] = {
     push: {
         "stream": {},
         "files": {"nargs": "+"},
+        "--kind": {"action": "append", "default": [], "metavar": "COLUMN=counter", "help": "for a new stream"},
         "--device": {"help": "the key, for a file of one device"},
         **{f"--{name.replace('_', '-')}": {"help": "as for headwater inspect"} for name in _READING},
     },

@@ -15,6 +15,7 @@ from headwater.cli.terminal import printable, show_table
 from headwater.core.errors import HeadwaterError
 from headwater.flow.document import dump_document, parse_document
 
+_WHOLE = ("text", "problems", "detail", "columns", "steps", "limits", "wanted", "attributes")
 _BINARY = "application/octet-stream"
 
 
@@ -140,11 +141,9 @@ def show(answer: Any) -> None:
         print("\n".join(map(printable, dump_document(answer).splitlines())))
     elif answer:
         names = list(dict.fromkeys(name for row in answer for name in row))
-        show_table(
-            [[_cell(row.get(name)) for name in names] for row in answer], names, whole=("text", "problems", "detail")
-        )
+        show_table([[_cell(row.get(name)) for name in names] for row in answer], names, whole=_WHOLE)
     else:
-        print("None.", file=sys.stderr)
+        print("There is nothing yet.", file=sys.stderr)
 
 
 def _cell(value: Any) -> str:

@@ -118,20 +118,24 @@ class Import(LiveSource):
         """It shows the columns without a request, so that a flow can be checked, or start while a service is down."""
         return self.table([{"issued": EPOCH, "time": EPOCH, **dict.fromkeys(self.columns, 0.5)}])
 
-    def pieces(self) -> list[Piece]:
+    def history(self) -> list[Piece]:
+        """History's last forecasts need the latest forecast. Latest readings would come twice."""
+        return self.pieces(latest=self.revised)
+
+    def pieces(self, latest: bool = True) -> list[Piece]:
         failed, warn = [], logging.getLogger("headwater").warning
 
         @cache
         def chunks() -> list[pl.DataFrame]:
             fetched: list[pl.DataFrame] = []
-            for tables in (self.past, lambda: [self.latest()]):
+            for tables in (self.past, lambda: [self.latest()] if latest else []):
                 try:
                     fetched.extend(self.checked(tables))
                 except RequestError as error:
                     failed.append(tables)
                     again = ", and asks for the past again when it next starts" * (tables == self.past)
                     warn(f"{self.host} failed: {error}. The run goes on with what it has{again}")
-            if not (failed or any(rows.height for rows in fetched)):
+            if latest and not (failed or any(rows.height for rows in fetched)):
                 warn(f"{self.host} has no values for these settings and times. The run goes on without them")
             return [rows for rows in fetched if rows.height]
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 from sqlalchemy import func, select
 
+from headwater.core.errors import quoted
 from headwater.net.posts import RefusalError
 from headwater.server import logins
 from headwater.server.access import Asking
@@ -210,16 +211,18 @@ def users_set(caller: Asking, user: Name, body: UserWanted) -> UserShown:
 
 
 @router.delete("/users/{user}", status_code=204)
-def users_delete(caller: Asking, user: Name) -> None:
-    """Delete yourself or, as an administrator, anyone: with tokens, roles and shares, and each organisation that the
-    user alone owned and was in. The audit log no longer names them."""
+def users_delete(caller: Asking, user: Name, with_data: bool = False) -> None:
+    """Delete yourself or, as an administrator, anyone. The audit log no longer names them. With `with_data`, each
+    organisation goes too that has no other member."""
     caller.as_self() if user == caller.user.name else caller.as_admin()
     with caller.changing(None, "delete user"):
         _keep_an_admin(caller, found := caller.named(user))
         alone = select(Org).join(Member).group_by(Org.id).having(func.count() == 1)
-        for org in caller.db.scalars(
-            alone.having(func.min(Member.user) == found.id, func.min(Member.role) == "owner")
-        ).all():
+        own = caller.db.scalars(alone.having(func.min(Member.user) == found.id, func.min(Member.role) == "owner")).all()
+        if own and not with_data:
+            advice = "Give it another, or set `with_data` to delete it with all its data"
+            raise RefusalError(409, f'"{user}" is the only member of {quoted(org.name for org in own)}. {advice}')
+        for org in own:
             dissolve(caller, org)
         for deed in caller.db.scalars(select(Deed).where(Deed.user == found.id, Deed.org.is_(None))):
             deed.target = ""  # addresses, and the labels of tokens

@@ -36,7 +36,8 @@ class Device(BaseModel):
 
 
 class Erased(BaseModel):
-    runs: list[str]
+    rows: dict[str, int]
+    """By run, how many it had."""
     models: list[str]
     """The versions from which the device's own model has been taken."""
 
@@ -70,7 +71,7 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
     if key == KEYLESS:
         raise RefusalError(422, f'"{KEYLESS}" stands for the rows of no device')
     with caller.changing(found, "erase a device"):
-        runs, failures = caller.items(found, "run"), []
+        runs, failures, rows = caller.items(found, "run"), [], {}
         with platform.supervisor.holding([run.id for run in runs]):
             db.execute(delete(Item).filter_by(org=found.id, space="device", name=key))
             for run in runs:
@@ -78,12 +79,12 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             caller.commit()
             for run in (run for run in runs if platform.state_of(run).path.exists()):
                 try:
-                    caller.errand(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
+                    rows[run.name] = caller.errand(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
                 except (HeadwaterError, RefusalError, GoneError) as error:
                     failures.append(f'"{run.name}": {error}')
             models = caller.errand(_ERASE_SECONDS, "erase_models", str(platform.folder_of(found.id).models), key)
             platform.recorder.flush()
-            names_it = Line.text.regexp_match(rf"(?<![\w-]){re.escape(key)}(?![\w-])")
+            names_it = Line.text.regexp_match(rf'(["(]|rejected a row.*\W){re.escape(key)}(?![\w-])')
             db.execute(delete(Line).where(Line.item.in_([run.id for run in runs]), names_it))
             caller.commit()
             db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
@@ -91,4 +92,4 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             platform.sync(db, found)
     if failures:
         raise RefusalError(409, f"it has been erased everywhere but in {'; '.join(failures)}. Erase it again")
-    return Erased(runs=[run.name for run in runs], models=models)
+    return Erased(rows={name: count for name, count in rows.items() if count}, models=models)

@@ -1,9 +1,10 @@
 """Making and updating runs: pipelines from flows, imports, and streams with the readings that are pushed to them."""
 
 import asyncio
+import time
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, cast
 
 from fastapi import APIRouter, Depends, Header, Query
 from pydantic import BaseModel, ByteSize, Field
@@ -32,10 +33,15 @@ router = APIRouter()
 
 
 class RunWanted(Body):
+    """What an update leaves out stays as it is."""
+
     memory: Size = ByteSize(256 * 10**6)
     """The most that its state may take."""
     start: bool | None = None
     """By default a new one starts, and an old one stays running or stopped."""
+
+
+Wanted = TypeVar("Wanted", bound=RunWanted)
 
 
 class PipelineWanted(RunWanted):
@@ -59,10 +65,22 @@ class Accepted(BaseModel):
     accepted: int
 
 
+def _with_earlier(caller: Caller, org: str, name: str, body: Wanted, *lasting: str) -> Wanted:
+    run = caller.find(caller.org(org, "edit", name), "run", name)
+    earlier = caller.version(run).content["wanted"] if run else {}
+    kept = {field: earlier[field] for field in lasting if field in earlier and field not in body.model_fields_set}
+    return cast(Wanted, type(body).model_construct(body.model_fields_set, **dict(body) | kept))
+
+
 def _from_flow(caller: Caller, org: str, run: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
+    body = _with_earlier(caller, org, run, body, "memory", "parameters")
     owner, _, name = body.flow.rpartition("/")
     version = caller.version(caller.readable(owner or org, "flow", name, run)[0], body.version)
     document, lines = parse_document(version.content["text"].encode(), Path(name))
+    if "parameters" not in body.model_fields_set:
+        body.parameters = {
+            name: value for name, value in body.parameters.items() if name in version.content["parameters"]
+        }
     wanted = body.model_dump(exclude={"start"}) | {"version": version.number}
     return {"wanted": wanted, "document": bound(document, body.parameters), "memory": body.memory}, name, lines
 
@@ -84,16 +102,20 @@ def pipelines_check(caller: Asking, org: Name, name: Name, body: PipelineWanted)
 @router.put("/orgs/{org}/imports/{name}")
 def imports_set(caller: Asking, org: Name, name: Name, body: SourceWanted) -> RunInFull:
     """Make or update an import. It fetches once, however many pipelines read it."""
-    return _set_source(caller, org, name, "import", body, body.settings | {"live": True})
+    return _set_source(caller, org, name, "import", body)
 
 
 @router.put("/orgs/{org}/streams/{name}")
 def streams_set(caller: Asking, org: Name, name: Name, body: SourceWanted = SourceWanted()) -> RunInFull:  # noqa: B008
     """Make or update a stream: a place to push readings to, which stores them and hands them to pipelines."""
-    return _set_source(caller, org, name, "stream", body, {"type": "pushed", "lateness": "0s"} | body.settings)
+    return _set_source(caller, org, name, "stream", body)
 
 
-def _set_source(caller: Caller, org: str, name: str, kind: RunKind, body: SourceWanted, source: Any) -> RunInFull:
+def _set_source(caller: Caller, org: str, name: str, kind: RunKind, body: SourceWanted) -> RunInFull:
+    body = _with_earlier(caller, org, name, body, "memory", "settings", "timezone", "retention")
+    source = (
+        body.settings | {"live": True} if kind == "import" else {"type": "pushed", "lateness": "0s"} | body.settings
+    )
     document = body.model_dump(include={"timezone", "retention"}) | {"sources": {READINGS: source}}
     version = {"wanted": body.model_dump(exclude={"start"}), "document": document, "memory": body.memory}
     with caller.changing(found := caller.org(org, "edit", name), f"set {kind}", name):
@@ -139,5 +161,6 @@ def _hand_over(
         raise RefusalError(400, f"{error}. Nothing was taken") from None
     platform.pushing.take(found.id, Limits(**found.limits).rate, len(payloads))
     caller.db.close()
+    platform.pushed[run.id] = time.monotonic() if payloads else 0
     platform.supervisor.placed(run.id, _PLACING_SECONDS)
     return len(payloads), platform.supervisor.call(run.id, "push", f"/{key}", payloads) if payloads else None

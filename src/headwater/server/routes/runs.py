@@ -18,7 +18,7 @@ router = APIRouter()
 
 
 class Figures(BaseModel):
-    """The counts are since the run was made."""
+    """The counts are of live rows since the run was made, without those of history."""
 
     rows: int = 0
     sent: int = 0
@@ -45,6 +45,7 @@ class RunInFull(RunShown):
     behind: list[str]
     """The sources that are catching up."""
     restarts: int
+    """Since the server started, for any cause."""
     devices: int
     memory: int
     steps: dict[str, Figures]
@@ -94,6 +95,7 @@ def shown(caller: Caller, run: Item) -> RunInFull:
         stage, problems = stage if status else "waiting", ["the organisation's storage is full"]
     elif not own or not own.wanted or own.error:
         stage, problems = "failed", [own.error if own and own.error else "it cannot be started. See its log"]
+        stage = "waiting" if "it waits for" in problems[0] else stage
     return RunInFull(
         name=run.name,
         kind=run.content["kind"],

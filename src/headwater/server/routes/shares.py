@@ -6,8 +6,11 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 from sqlalchemy import delete, select
 
+from headwater.core.errors import suggest
+from headwater.flow.flow import OWN_TABLES
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking
+from headwater.server.jobs import tables_of
 from headwater.server.shapes import Name
 from headwater.server.tables import Item, Share, User
 
@@ -43,6 +46,8 @@ def shares_add(caller: Asking, org: Name, kind: Kind, name: Name, user: Name, ta
         raise RefusalError(422, "give a `table` for a result, and none for a flow")
     with caller.changing(found, f"share {kind}", f"{name} {table}".strip(), reader):
         item = caller.item(found, "flow" if kind == "flow" else "run", name)
+        if table and table not in (known := [*tables_of(caller.version(item).content["document"]), *OWN_TABLES]):
+            raise RefusalError(404, f'"{name}" has no table "{table}". {suggest(table, known)}')
         caller.db.merge(Share(item=item.id, user=reader.id, table=table))
 
 
