@@ -139,7 +139,7 @@ def infer_roles(sample: pl.DataFrame, reading: ReadingSettings, everything: Ever
         if reading.key is None:
             types = {name: infer_type(cells, reading.missing) for name, cells in rest.items() if "key" not in rest}
             key = find_key(rest, types, reading.columns, stamps[0], clashes, everything)
-            if key == ["key"] and _was_keyless(sample) and all(map(_was_keyless, everything())):
+            if key == ["key"] and sample.height and _was_keyless(sample) and all(map(_was_keyless, everything())):
                 key, ignore = [], [*ignore, "key"]
         if clashes.height > 4 and clashes.share(*key) > 0.3 and not (reading.ties or timing.issued or reading.arrived):
             ties = clashes.are_ties(key, [name for name in rest if name not in key])
