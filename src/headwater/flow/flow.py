@@ -82,6 +82,11 @@ class Component:
     code: Any
     settings: Any
 
+    @cached_property
+    def origin(self) -> str:
+        """Of a live source. Positions and receipts mean nothing to a source with another."""
+        return f"{self.type} {self.code.past_version(self.settings)}" if self.code.past_depends_on else self.type
+
 
 class Flow:
     def __init__(

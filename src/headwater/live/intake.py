@@ -13,7 +13,7 @@ from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError
 from headwater.core.waiting import readable
 from headwater.engine.driver import share_a_clock
-from headwater.flow.flow import Component, Flow
+from headwater.flow.flow import Flow
 from headwater.live.clock import RunClock
 from headwater.live.records import Arrival, End, Jump, Present, Record, Start, Tick, encode, lane_name, read_records
 from headwater.store.folder import StateFolder
@@ -70,7 +70,7 @@ def open_feeds(
             origin, position = positions.get(name, (None, None))
             with flow.blame("source", name):
                 feed = source.code(source.settings, context).feed(
-                    feed_identity(folder, name), position if origin == _origin(source) else None, bell.ring
+                    feed_identity(folder, name), position if origin == source.origin else None, bell.ring
                 )
             feeds[name] = cleanup.enter_context(closing(feed))
     return feeds
@@ -78,18 +78,12 @@ def open_feeds(
 
 def note_receipt(flow: Flow, feeds: Mapping[str, Feed], record: Record) -> None:
     if isinstance(record, Arrival) and record.source in feeds and record.delivery.receipt is not None:  # noqa: SIM102
-        if record.origin == _origin(flow.sources[record.source]):
+        if record.origin == flow.sources[record.source].origin:
             feeds[record.source].note(record.delivery.receipt)
 
 
 def positions(flow: Flow, feeds: Mapping[str, Feed]) -> dict[str, Any]:
-    return {name: (_origin(flow.sources[name]), feed.position()) for name, feed in feeds.items()}
-
-
-def _origin(source: Component) -> str:
-    """Positions and receipts mean nothing to a source with another."""
-    fetches = source.code.past_depends_on
-    return f"{source.type} {source.code.past_version(source.settings)}" if fetches else source.type
+    return {name: (flow.sources[name].origin, feed.position()) for name, feed in feeds.items()}
 
 
 class Intake:
@@ -102,7 +96,6 @@ class Intake:
         self.clock = RunClock(last)
         self.ended = False
         self._with_past = {name for name, source in flow.live_sources.items() if source.code.keeps_past}
-        self._origins = {name: _origin(source) for name, source in flow.live_sources.items()}
         self._shared = share_a_clock({name: source.settings for name, source in flow.live_sources.items()})
         self._next_tick = self._polled = time.monotonic()
         self._awaited: list[str] = []
@@ -160,7 +153,7 @@ class Intake:
     def _arrival(self, name: str, delivery: Delivery) -> Iterator[tuple[int, Record]]:
         messages, source = delivery.content, self.flow.sources[name]
         yield from self._read_clock(len(messages.payloads) if messages else 1)
-        record = kept = Arrival(self.clock.now, name, self._origins[name], delivery)
+        record = kept = Arrival(self.clock.now, name, source.origin, delivery)
         if messages:
             messages.cut_to(source.settings.max_size)
             kept = (

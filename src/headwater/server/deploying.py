@@ -38,13 +38,10 @@ def checked(
     for stream in streams_in(document):
         _check_stream(caller, org, name, stream)
     platform.freshen(caller.item(org, "run", stream.partition(".")[0]) for stream in streams_in(document))
-    draft = Item(
-        id=0,
-        name=name,
-        content={"kind": kind, "devices": devices_for(caller, org, document) if kind == "pipeline" else {}},
-    )
+    devices = devices_for(caller, org, kind, document)
+    draft = Item(id=0, name=name, content={"kind": kind, "devices": devices})
     job = job_of(caller.db, org, platform.folder_of(org.id), draft, version)
-    return draft.content["devices"], caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
+    return devices, caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
 
 
 def deploy(
@@ -98,8 +95,10 @@ def _check_readers(caller: Caller, org: Org, run: Item, document: Mapping[str, A
             raise RefusalError(409, f'"{reader}" reads "{stream}", which would no longer be stored')
 
 
-def devices_for(caller: Caller, org: Org, document: Mapping[str, Any]) -> dict[str, Any]:
+def devices_for(caller: Caller, org: Org, kind: RunKind, document: Mapping[str, Any]) -> dict[str, Any]:
     """Only those that it can meet, since a change of its devices makes it learn again."""
+    if kind != "pipeline":
+        return {}
     chosen = [own.get("devices") for role, _, own in components(document) if role == "source" and own.get("key") != []]
     devices = select(Item.name, Item.content).filter_by(org=org.id, space="device")
     found = {key: attributes for key, attributes in caller.db.execute(devices) if attributes}

@@ -132,11 +132,8 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
     """Start it from its state. One that has failed is tried again at once."""
     with caller.changing(found := caller.org(org, "edit", name), "relearn" if body.relearn else "start", name):
         run = caller.item(found, "run", name)
-        document, is_pipeline = caller.version(run).content["document"], run.content["kind"] == "pipeline"
-        run.content = run.content | {
-            "running": True,
-            "devices": devices_for(caller, found, document) if is_pipeline else {},
-        }
+        devices = devices_for(caller, found, run.content["kind"], caller.version(run).content["document"])
+        run.content = run.content | {"running": True, "devices": devices}
         caller.commit()
         if (own := caller.platform.supervisor.standing(run.id)) and own.error:
             caller.platform.supervisor.stop(run.id)
