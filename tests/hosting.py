@@ -1,6 +1,7 @@
 """A real `headwater serve` on loopback, and its users, for the tests and the benchmarks."""
 
 import json
+import ssl
 import sys
 import uuid
 from contextlib import suppress
@@ -20,7 +21,9 @@ def reading(name, step=None, **source):
 class User(httpx.Client):
     def __init__(self, server, token, name="", org=""):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        super().__init__(base_url=server.url, headers=headers, timeout=90)
+        super().__init__(
+            base_url=server.url, headers=headers, timeout=90, verify=ssl.create_default_context(cafile=server.ca)
+        )
         self.server, self.token, self.name, self.org = server, token, name, org
 
     def do(self, method, path, body=None, status=None, **params):
@@ -76,9 +79,10 @@ def _is_alive(process):
 
 
 class Headwater(Server):
-    def __init__(self, *options):
+    def __init__(self, *options, tls=False):
         super().__init__()
-        self.url, self.state = f"http://127.0.0.1:{self.port}", self.folder / "state"
+        options += ("--certificate=server.pem",) * tls
+        self.url, self.state = f"http{'s' * tls}://127.0.0.1:{self.port}", self.folder / "state"
         self.command = [sys.executable, "-m", "headwater", "serve", "--state=state", f"--port={self.port}", *options]
 
     def __enter__(self):

@@ -89,12 +89,14 @@ class Mosquitto(Server):
         """`secured` asks for TLS, a client's certificate and a password."""
         super().__init__()
         self.url = f"mqtt{'s' * secured}://127.0.0.1:{self.port}"
-        settings = [f"listener {self.port} 127.0.0.1", "user root", f"allow_anonymous {str(not secured).lower()}"]
+        self.shared_url = self.url.replace("127.0.0.1", "127.0.0.2")  # as if it had a machine of its own
+        settings = ["user root", f"allow_anonymous {str(not secured).lower()}"]
         if secured:
             subprocess.run(["mosquitto_passwd", "-c", "-b", self.folder / "passwords", USER, PASSWORD], check=True)
             settings += ["cafile ca.pem", "certfile server.pem", "keyfile server.pem", "require_certificate true"]
             settings += ["password_file passwords"]
-        (self.folder / "mosquitto.conf").write_text("\n".join([*settings, *lines, ""]))
+        listeners = [f"listener {self.port} 127.0.0.{number}" for number in ((1,) if secured else (2, 1))]
+        (self.folder / "mosquitto.conf").write_text("\n".join([*listeners, *settings, *lines, ""]))
         self.command, self._clients = [MOSQUITTO, "-c", "mosquitto.conf"], []
 
     def __exit__(self, *_):

@@ -26,13 +26,15 @@ BODIES = {
     "flows_set": {"text": "sources: {}"},
     "pipelines_set": {"flow": "p"},
     "pipelines_check": {"flow": "p"},
+    "pipelines_plan": {"flow": "p"},
+    "runs_move": {"step": "step", "to": "cloud"},
     "imports_set": {},
     "results_sql": {"query": "from p.step"},
     "results_sparql": {"query": "ask {?a ?b ?c}"},
 }
 OWN_ACCOUNT = {"logout", "me_show", "me_password", "tokens_list", "tokens_add"}
 FOR_OWNERS = {"audit_list", "shares_list"}
-MANAGED = "members_|connections_|operators_|shares_|devices_erase|models_upload|orgs_|users_|backup"
+MANAGED = "agents_|members_|connections_|operators_|shares_|devices_erase|models_upload|orgs_|users_|backup"
 READS_BY_POST = {"results_sql", "results_sparql"}
 
 

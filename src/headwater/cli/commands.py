@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cyclopts import App, Parameter
 
+from headwater.cli.agent import agent
 from headwater.cli.live import graph, query, replay, run_live, status, verify
 from headwater.cli.options import pairs, parameters
 from headwater.cli.remote import remote
@@ -123,7 +124,7 @@ def schema() -> None:
     print(json.dumps(flow_schema(), indent=1))
 
 
-for command in (query, graph, replay, status, verify, serve, restore, reset_password):
+for command in (query, graph, replay, status, verify, serve, restore, reset_password, agent):
     app.command(command)
 app.command(remote, help_flags=[], version_flags=[])
 

@@ -16,6 +16,7 @@ def serve(
     plain: bool = False,
     query_seconds: float = 10,
     rate: float = 200,
+    patience: float = 60,
 ) -> None:
     """Run pipelines for many users, and serve their results, until Ctrl-C or SIGTERM.
 
@@ -28,15 +29,18 @@ def serve(
         plain: Listen beyond loopback without TLS, as behind a proxy that has it.
         query_seconds: How long a query may take; by default 10.
         rate: How many requests a second one token may make; by default 200.
+        patience: For how many seconds an agent may be overloaded or lost, or an update unwell; by default 60.
     """
     with needs_extra("server"):
         from headwater.server import serving
         from headwater.server.platform import Options
 
-    if not (0 < query_seconds <= 86_400 and rate > 0) or (key and not certificate):
-        raise HeadwaterError("--query-seconds and --rate must be above zero, and a --key needs its --certificate")
+    if not (0 < query_seconds <= 86_400 and rate > 0 and 0 < patience <= 86_400) or (key and not certificate):
+        raise HeadwaterError(
+            "--query-seconds, --rate and --patience must be above zero, and a --key needs its --certificate"
+        )
     tls = (certificate, key or certificate) if certificate else None
-    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate))
+    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate, patience))
 
 
 def restore(backup: Path, /, *, state: Path) -> None:

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import polars as pl
+from pydantic import Field
 
 from headwater.core.context import Context
 from headwater.core.schema import Schema
@@ -39,6 +40,9 @@ class Source(ABC):
 class SinkSettings(Settings):
     input: str
     """The source or step to write, or `rejected` for the rows that could not be used."""
+    place: Literal["edge", "cloud"] | None = Field(None, exclude=True)
+    """[Where it runs](gateways.md#placement), in a pipeline with gateways. By default with its input; but the store
+    is the cloud's, unless its input is private."""
 
 
 class Sink(ABC):

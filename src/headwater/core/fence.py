@@ -22,7 +22,8 @@ class Fence:
     variables: dict[str, str] = field(default_factory=dict, repr=False)
     """In place of the environment."""
     addresses: list[str] = field(default_factory=list)
-    """As for `check_rule`."""
+    """As for `check_rule`, or `*` for all."""
+    advice: str = "An administrator can allow it"
 
     def path(self, name: str) -> Path:
         if name not in self.paths:
@@ -32,7 +33,7 @@ class Fence:
     def admit(self, host: str, port: int) -> None:
         """Names are compared as they are written, and never looked up."""
         if not (_HOST.fullmatch(host.lower()) and any(_covers(rule, host.lower(), port) for rule in self.addresses)):
-            raise SettingError("url", f"the address {host}:{port} is not allowed. An administrator can allow it")
+            raise SettingError("url", f"the address {host}:{port} is not allowed. {self.advice}")
 
 
 def check_rule(rule: str) -> str:
@@ -45,10 +46,17 @@ def check_rule(rule: str) -> str:
     return rule
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _covers(rule: str, host: str, port: int) -> bool:
     found = _RULE.fullmatch(rule)
     if not found or (found["port"] and int(found["port"]) != port):
-        return False
+        return rule == "*"
     wanted = found["six"] or found["host"]
     try:
         return ip_address(host) in ip_network(wanted, strict=False)

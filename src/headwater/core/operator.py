@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from pydantic import Field
 
 from headwater.core.batch import Batch, Ints
 from headwater.core.context import Context
@@ -14,6 +16,10 @@ from headwater.core.state import Layout, State
 class StepSettings(Settings):
     input: str
     """The source or step to read."""
+    place: Literal["edge", "cloud", "auto"] | None = Field(None, exclude=True)
+    """[Where it runs](gateways.md#placement), in a pipeline with gateways. By default, with its input."""
+    released: bool = Field(False, exclude=True)
+    """Its output [may leave the site](gateways.md#private-readings), though its input is private."""
 
     def reads(self) -> Mapping[str, str]:
         """The streams that `step` is given, in order, each with the setting that names it."""
@@ -48,6 +54,10 @@ class Operator(ABC):
     """
 
     Settings: ClassVar[type[StepSettings]]
+
+    summarises: ClassVar[bool] = False
+    """Whether its output holds only what it has worked out, and passes no row of its input on. Only such a step can
+    be `released` from a private input."""
 
     name: str = ""
     """The step's. It is set after `__init__`."""

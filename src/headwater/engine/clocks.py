@@ -1,6 +1,6 @@
 """How far each source's rows have been delivered: to all devices alike, or to each by its own clock."""
 
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,18 @@ Timing: TypeAlias = Literal["files", "arrivals", "devices"]
 """Rows come complete and in order of known; or one by one, saying when they arrived; or by each device's own clock."""
 
 
+class Reading(NamedTuple):
+    """What a link tells of a clock."""
+
+    base: int
+    """The moment with which the devices' clocks run while nothing is heard."""
+    slowest: int
+    front: int
+    top: int
+    """The slowest device that is worth waiting for, the fastest that is likely right, and the very fastest."""
+    present: int
+
+
 class Clock(Protocol):
     def until(self) -> int | Ints:
         """One moment for all slots, or an array by slot."""
@@ -22,6 +34,8 @@ class Clock(Protocol):
 
     def present(self) -> int:
         """No row that comes from now on is known earlier."""
+
+    def reading(self, site: str) -> Reading: ...
 
 
 class SharedClock:
@@ -45,6 +59,9 @@ class SharedClock:
     def present(self) -> int:
         return self.previous
 
+    def reading(self, site: str) -> Reading:
+        return Reading(self.moment, self.moment, self.moment, self.moment, self.moment)
+
 
 _HEARD = np.dtype([("first", "i8"), ("latest", "i8"), ("arrival", "i8")])
 
@@ -59,12 +76,13 @@ class DeviceClocks:
 
     def __init__(self, state: State, lateness: int, delay: int) -> None:
         self.state, self.lateness, self.delay = state, lateness, delay
+        self._ticked = 0
 
     def hear(self, rows: Batch, now: int) -> None:
         _hear(self.state["clock"], self.state["heard"], rows, now, self.lateness)
 
     def tick(self, now: int) -> None:
-        heard = self.state["heard"]
+        heard, self._ticked = self.state["heard"], now
         running = heard["latest"] - self.lateness + np.maximum(now - heard["arrival"], 0)
         np.maximum(self.state["clock"], running, out=self.state["clock"], where=heard["latest"] > ALWAYS)
 
@@ -88,16 +106,24 @@ class DeviceClocks:
         return self.state["clock"]
 
     def together(self, patience: int) -> int:
-        clocks, heard = self.state["clock"], self.state["heard"]
         if not patience:
-            return int(clocks.max())
-        slowest, front = _extent(clocks)
-        # While nothing has got past the very first stamp, more devices may be about to report it.
-        return max(slowest, front - patience) - bool(front <= heard["first"].min(initial=NEVER, where=clocks > ALWAYS))
+            return int(self.state["clock"].max())
+        slowest, front = self._extent()
+        return max(slowest, front - patience)
 
     def present(self) -> int:
         # Not by the clocks: that of an offline device runs on, but its backlog starts where its stamps ended.
         return _extent(self.state["heard"]["latest"])[0] - self.lateness
+
+    def reading(self, site: str) -> Reading:
+        return Reading(self._ticked, *self._extent(), self.together(0), self.present())
+
+    def _extent(self) -> tuple[int, int]:
+        clocks, heard = self.state["clock"], self.state["heard"]
+        slowest, front = _extent(clocks)
+        # While nothing has got past the very first stamp, more devices may be about to report it.
+        beginning = bool(front <= heard["first"].min(initial=NEVER, where=clocks > ALWAYS))
+        return slowest - beginning, front - beginning
 
 
 def _extent(moments: Ints) -> tuple[int, int]:

@@ -14,6 +14,9 @@ from headwater.core.times import ALWAYS, NEVER, length_of
 from headwater.engine.clocks import DeviceClocks, SharedClock, Timing
 from headwater.engine.gate import Gate
 from headwater.engine.graph import WHOLE, Graph, Node, Parts, Pass
+from headwater.engine.links.entrance import Entrance
+from headwater.engine.links.exit import Exit
+from headwater.engine.links.parcels import Parcel
 from headwater.engine.merge import Merged
 from headwater.engine.workers import Workers
 from headwater.flow.plan import CELLS_AT_WORK, Plan, Step
@@ -37,7 +40,8 @@ class Engine:
         self.own: dict[str, DeviceClocks] = {}
         self._gates = {name: self._gate(name, timing) for name in plan.readers}
         nodes = [*self._gates.values(), *map(self._node, plan.steps)]
-        self.graph = Graph(nodes, {**self.shared, **self.own}, workers or Workers(), plan.flow)
+        self.entrance, self.exits = Entrance(plan), list[Exit]()
+        self.graph = Graph(nodes, {**self.shared, **self.own, **self.entrance.clocks}, workers or Workers(), plan.flow)
         self._grow()
 
     def feed(self, frames: Frames, until: Mapping[str, int]) -> int:
@@ -67,7 +71,25 @@ class Engine:
         if len(self.keys.names) != self._capacity:
             self._grow()
         self.own[source].hear(rows, now)
-        self._emit(self.graph.run({self._gates[source].reads[0]: [rows]}, Pass(WHOLE, source, slots)))
+        self._pass({self._gates[source].reads[0]: [rows]}, Pass(WHOLE, source, slots))
+
+    def cross(self, parcel: Parcel, site: str = "") -> None:
+        """Go on with the passes of another part of the flow."""
+        if jump := parcel.jump:
+            for stream in jump.exempt.keys() & self.plan.linked.keys():
+                exempt = self.entrance.slots(jump.exempt[stream], site)
+                self._grow()
+                self._excuse(stream, np.setdiff1d(self.entrance.slots_at(site), exempt), jump.length)
+        elif parcel.closing:
+            self._seal()
+            self._leave(np.unique(self.entrance.slots(parcel.closing, site)), self.entrance.open(parcel, site))
+        else:
+            self.take(self.entrance.open(parcel, site))
+
+    def take(self, streams: dict[str, Parts]) -> None:
+        """Rows of linked streams, whose clocks have been set."""
+        self._grow()
+        self._pass(streams, Pass())
 
     def tick(self, now: int, stalled: Collection[str] = ()) -> None:
         """Let time pass without rows, except for `stalled` sources, which may have some on the way.
@@ -80,8 +102,8 @@ class Engine:
         for name, clocks in self.own.items():
             if name not in stalled:
                 clocks.tick(now)
-        self._emit(self.graph.run({}, Pass()))
-        if stalled:
+        self._pass({}, Pass())
+        if stalled or not self.own:
             return
         ahead = [gate.state["active"] for name, gate in self._gates.items() if self.plan.schemas[name].ahead]
         self._forget(np.max([*ahead, *(clocks.last_arrival() for clocks in self.own.values())], axis=0), now)
@@ -89,14 +111,11 @@ class Engine:
     def jump(self, length: int) -> None:
         """The host's clock was set forward by this much."""
         for source, clocks in self.own.items():
-            slots = clocks.jump(length)
-            for node in self.graph.nodes:
-                if node.origin == source:
-                    node.operator.excuse(node.state, slots, length)
+            self._excuse(source, clocks.jump(length), length)
 
     def close(self) -> None:
         """Hand over all that is held back. To go on afterwards, restore a snapshot from before."""
-        self._emit(self.graph.run({}, Pass(closing=self.keys.in_use(), ending=True)))
+        self._pass({}, Pass(closing=self.keys.in_use(), ending=True))
 
     def remarks(self) -> list[str]:
         return [remark for node in self.graph.nodes for remark in node.operator.remarks(node.state)]
@@ -110,7 +129,7 @@ class Engine:
         With the codes of the flow's own `constants`, all other texts that the state does not hold are forgotten.
         """
         slots = self.keys.in_use() if keys is None else np.array([self.keys.slots[key] for key in keys], np.int64)
-        arrays = self.graph.save(slots)
+        arrays = self.graph.save(slots) | self.entrance.save(slots)
         if constants is not None:
             self.plan.context.texts.keep_only(arrays.values(), constants)
         about = {
@@ -126,6 +145,7 @@ class Engine:
         slots = self.keys.slots_of(about["keys"])
         self._grow()
         self.graph.load(slots, saved, only)
+        self.entrance.load(slots, saved)
         for name, moment in about["clocks"].items():
             if only is None or name in only:
                 self.shared[name].set(moment)
@@ -135,14 +155,15 @@ class Engine:
     def catch_up(self, saved: Saved, sources: Collection[str]) -> None:
         """After the same rows as a snapshot's engine has had from these sources, let as much time pass as it has."""
         about = from_bytes(saved["engine"])
+        slots = self.keys.slots_of(about["keys"])
+        self._grow()
+        self.entrance.load(slots, saved)
         if self.shared:
             self.feed({}, {name: about["clocks"][name] if name in sources else ALWAYS for name in self.shared})
             return
-        slots = self.keys.slots_of(about["keys"])
-        self._grow()
         for name in sources:
             self.own[name].catch_up(slots, saved[f"{name}/clock/values"], saved[f"{name}/heard/values"])
-        self._emit(self.graph.run({}, Pass()))
+        self._pass({}, Pass())
 
     def newest(self, source: str) -> Ints:
         """By slot, the time of the last row that a source has passed on, or `ALWAYS`."""
@@ -160,8 +181,31 @@ class Engine:
 
     def drop(self, slots: Ints) -> None:
         """Free some slots, as after their keys have moved to another engine."""
+        for exit in self.exits:
+            exit.part_with(slots)
         self.graph.clear(slots)
         self.keys.release(slots)
+
+    def _pass(self, streams: dict[str, Parts], this: Pass) -> None:
+        self._emit(self.graph.run(streams, this))
+        for exit in self.exits:
+            exit.add(streams)
+
+    def _seal(self) -> None:
+        for exit in self.exits:
+            exit.seal_all()
+
+    def _leave(self, slots: Ints, streams: dict[str, Parts]) -> None:
+        self._grow()
+        self._pass(streams, Pass(closing=slots))
+        self.drop(slots)
+
+    def _excuse(self, origin: str, slots: Ints, length: int) -> None:
+        for exit in self.exits:
+            exit.jump(origin, slots, length)
+        for node in self.graph.nodes:
+            if node.origin == origin:
+                node.operator.excuse(node.state, slots, length)
 
     def _advance(self, frames: Frames, until: Mapping[str, int]) -> int:
         plan = self.plan
@@ -180,7 +224,7 @@ class Engine:
             streams[self._gates[name].reads[0]] = self.graph.workers.map(table.take, parts)
         for name, moment in until.items():
             self.shared[name].advance(moment)
-        self._emit(self.graph.run(streams, Pass(bounds)))
+        self._pass(streams, Pass(bounds))
         cells = (sum(rows.values.size + rows.size * CELLS_AT_WORK for rows in parts) for parts in streams.values())
         return max(cells, default=0)
 
@@ -213,8 +257,8 @@ class Engine:
     def _forget(self, last_active: Ints, now: int) -> None:
         silent = np.flatnonzero((last_active > ALWAYS) & (last_active <= now - self._forget_after))
         if len(silent):
-            self._emit(self.graph.run({}, Pass(closing=silent)))
-            self.drop(silent)
+            self._seal()
+            self._leave(silent, {})
 
     def _grow(self) -> None:
         if self._capacity != self.keys.capacity:

@@ -17,7 +17,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.operator import Operator, Turn
 from headwater.core.state import Entry, Layout, Saved, State, as_bytes, bytes_in, from_bytes
 from headwater.core.times import NEVER
-from headwater.engine.clocks import Clock
+from headwater.engine.clocks import Clock, Reading
 from headwater.engine.workers import Workers
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Step
@@ -55,6 +55,15 @@ class Pass(NamedTuple):
 class Graph:
     def __init__(self, nodes: list[Node], clocks: Mapping[str, Clock], workers: Workers, flow: Flow) -> None:
         self.nodes, self.clocks, self.workers, self.flow = nodes, clocks, workers, flow
+        self.crossed: dict[str, int] | None = None
+        """From the last pass. Downstream of a step that crosses keys, all slots share its moment."""
+
+    def reading(self, stream: str, origin: str, site: str) -> tuple[Reading, int | Ints]:
+        """The clock that a step on a stream would see, and its `until`."""
+        clock, moment = self.clocks[origin], (self.crossed or {}).get(stream)
+        if moment is None:
+            return clock.reading(site), clock.until()
+        return Reading(moment, moment, moment, moment, clock.present()), moment
 
     def blamed(self, error: HeadwaterError, node: Node) -> HeadwaterError:
         return self.flow.located(error, "source" if node.name in self.flow.sources else "step", node.name)
@@ -102,7 +111,7 @@ class Graph:
 
     def run(self, streams: dict[str, Parts], this: Pass) -> dict[str, Parts]:
         """Add every step's outputs to `streams`. A stream without rows is left out."""
-        crossed: dict[str, int] = {}  # downstream of a step that crosses keys, all slots share its moment
+        crossed = self.crossed = {}
         for node in self.nodes:
             clock = self.clocks[node.origin]
             try:

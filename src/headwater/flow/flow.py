@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
 from pydantic import Field
 
 from headwater.connectors.live import LiveSource
@@ -19,13 +20,14 @@ from headwater.core.context import Context
 from headwater.core.days import Days, Region
 from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
 from headwater.core.fence import Fence
-from headwater.core.settings import Location, PositiveLength, Settings, Several, Zone
+from headwater.core.settings import Length, Location, PositiveLength, Settings, Several, Zone
 from headwater.core.times import MICROSECOND, describe_length
 from headwater.core.validation import validated
 from headwater.flow import registry
 from headwater.flow.devices import check_devices, read_devices
 from headwater.flow.document import Place, read_document
 from headwater.flow.parameters import bound
+from headwater.flow.part import LINKS, Part
 from headwater.flow.registry import Role
 
 FlowLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Flow"
@@ -66,12 +68,19 @@ class FlowSettings(Settings):
     """How long the [store](store.md) of a live run keeps rows. By default, for ever."""
     write_every: PositiveLength = "5m"
     """How long the results of a live run may wait before they go to files and the store. A young run writes sooner."""
+    send_every: Length = "2s"
+    """How long rows may gather before a [link](gateways.md#links) takes them. Those that a site awaits go at once."""
     sources: dict[str, dict[str, Any]] = Field(min_length=1)
     """Where rows come from, by name."""
     steps: dict[str, dict[str, Any]] | None = None
     """What is done with them, by name, in any order."""
     sinks: dict[str, dict[str, Any]] | None = None
     """Where results go, by name. By default, to the store."""
+
+
+class _PartSettings(FlowSettings):
+    sources: dict[str, dict[str, Any]] = {}
+    part: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,9 @@ class Flow:
     ) -> None:
         self.folder, self.file, self._lines, self.fence = folder, file, lines, fence
         with self.blame():
-            self.settings = validated(FlowSettings, bound(document, parameters))
+            values = bound(document, parameters)
+            self.settings = validated(_PartSettings if "part" in values else FlowSettings, values)
+            self.part = msgspec.convert(values["part"], Part) if "part" in values else None
             table = self.settings.devices
             self.devices = (
                 read_devices(Context(folder, fence=fence).path(table)) if isinstance(table, str) else table or {}
@@ -138,7 +149,10 @@ class Flow:
 
     @cached_property
     def live_sources(self) -> dict[str, Component]:
-        return self._able_to_be_live if self.driving_sources else {}
+        return self._able_to_be_live if self.driving_sources or self.part else {}
+
+    def origin_of(self, feed: str) -> str:
+        return "" if self.part and feed == LINKS else self.sources[feed].origin
 
     def credits(self) -> list[str]:
         said = (source.code(source.settings, self.context()).credit for source in self.sources.values())
@@ -153,11 +167,11 @@ class Flow:
 
     def storing_by_default(self, last_only: bool = False) -> "Flow":
         """If it has no sinks, the same flow with a table in the store for each step, or only for the last ones."""
-        if self.sinks:
+        if self.sinks or self.part:
             return self
         read = {name for step in self.steps.values() for name in (*step.settings.reads(), *step.settings.looks_up())}
         flow, names = copy.copy(self), [name for name in self.steps if not (last_only and name in read)]
-        flow.sinks = {name: self._component("sink", name, {"type": "store", "input": name}) for name in names}
+        flow.sinks = {name: self.component("sink", name, {"type": "store", "input": name}) for name in names}
         return flow
 
     def context(self, state: Path | None = None) -> Context:
@@ -185,12 +199,12 @@ class Flow:
         components = {}
         for name, values in (getattr(self.settings, f"{role}s") or {}).items():
             try:
-                components[name] = self._component(role, name, dict(values))
+                components[name] = self.component(role, name, dict(values))
             except HeadwaterError as error:
                 problems.append(str(self.located(error, role, name)))
         return components
 
-    def _component(self, role: Role, name: str, values: dict[str, Any]) -> Component:
+    def component(self, role: Role, name: str, values: dict[str, Any]) -> Component:
         if not _NAME.fullmatch(name):
             raise HeadwaterError("a name may hold only letters, digits, _ and -")
         own_table = values.get("type") == "store" and name in (*self.settings.sources, *OWN_TABLES)
@@ -222,7 +236,7 @@ class Flow:
                 origin, problem = stream.partition(".")[0], None
                 if origin in readers:
                     problem = f"it reads its own results: {' reads '.join([*readers[readers.index(origin) :], origin])}"
-                elif (component.role, stream) == ("sink", "rejected"):
+                elif (component.role, stream) == ("sink", "rejected") or (self.part and stream in self.part.receives):
                     continue
                 elif origin not in steps and origin not in self.sources:
                     problem = f'it reads "{stream}", which does not exist. {suggest(stream, [*self.sources, *steps])}'

@@ -35,15 +35,19 @@ class Step:
 
 
 class Plan:
-    def __init__(self, flow: Flow, layouts: Mapping[str, TableLayout], context: Context) -> None:
-        """Sources without a layout are left out, and so is all that depends on them."""
-        self.flow, self.context = flow, context
+    def __init__(
+        self, flow: Flow, layouts: Mapping[str, TableLayout], context: Context, linked: Mapping[str, Schema] = {}
+    ) -> None:
+        """`linked` are streams from other parts of the flow. Those without a schema, and sources without a layout,
+        are left out, and so is all that depends on them."""
+        self.flow, self.context, self.linked = flow, context, dict(linked)
         self.readers = {name: RowReader(name, flow.sources[name].settings, layouts[name], context) for name in layouts}
         self.schemas = {name: reader.layout.schema(reader.reading) for name, reader in self.readers.items()}
-        self.origins = {name: name for name in layouts}
-        """For each stream, the source whose rows drive it."""
+        self.origins = {name: name for name in (*layouts, *linked)}
+        """For each stream, the source or linked stream whose rows drive it."""
         self.rejecting = {name: rejected_schema(schema) for name, schema in self.schemas.items()}
         """The sources and steps that can reject rows, with the schema of those."""
+        self.schemas |= linked
         self.steps: list[Step] = []
         self.sinks: dict[str, Sink] = {}
         for name, step in flow.steps.items():
@@ -65,7 +69,7 @@ class Plan:
 
     def cells_per_row(self) -> float:
         """About how many the widest stream takes for each row of a source."""
-        growth = dict.fromkeys(self.readers, 1.0)
+        growth = dict.fromkeys([*self.readers, *self.linked], 1.0)
         for step in self.steps:
             for output in step.operator.outputs:
                 growth[step.stream(output)] = growth[step.reads[0]] * step.operator.fan_out
@@ -100,8 +104,9 @@ class Plan:
         for name, reader in self.readers.items():
             about = repr(self.schemas[name]), reader.lateness, bool(reader.reading.arrived), self.is_ordered(name)
             streams[name] = states[name] = _digest(about, pasts.get(name))
+        streams |= {stream: _digest(repr(schema)) for stream, schema in self.linked.items()}
         for step in (step for step in self.steps if step.name in flow.steps):
-            inputs = [streams[stream.partition(".")[0]] for stream in step.reads + step.looks_up]
+            inputs = [streams.get(name) or streams[name.partition(".")[0]] for name in step.reads + step.looks_up]
             type_, own = flow.steps[step.name].type, step.operator.state_depends_on
             settings = flow.steps[step.name].settings.model_dump()
             streams[step.name] = _digest(type_, settings, calendars, inputs, step.operator.also_depends_on)
@@ -114,7 +119,7 @@ class Plan:
         return _digest(self.fingerprints(), steps, self.flow.settings.forget_after)
 
     def _schema(self, stream: str, setting: str) -> Schema | None:
-        if stream not in self.schemas and stream.partition(".")[0] in self.schemas:
+        if stream not in self.schemas and stream.partition(".")[0] in self.schemas.keys() - self.linked.keys():
             raise SettingError(setting, f'it reads "{stream}", which does not exist. {suggest(stream, self.schemas)}')
         return self.schemas.get(stream)
 
@@ -122,6 +127,9 @@ class Plan:
         if any(self._schema(*wanted) is None for wanted in {**settings.looks_up(), **settings.reads()}.items()):
             return
         reads, looks_up = list(settings.reads()), list(settings.looks_up())
+        for stream in looks_up if self.flow.part and self.flow.part.fleet is not None else ():
+            if self.origins[stream] in self.linked and not self.schemas[stream].keyed:
+                raise SettingError("with", f'each site has its own "{stream}". Fuse it at the edge')
         operator = code(settings, {stream: self.schemas[stream] for stream in reads + looks_up}, self.context)
         operator.name = name
         step = Step(name, operator, reads, looks_up)

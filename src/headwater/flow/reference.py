@@ -8,6 +8,8 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from headwater.connectors.protocol import SinkSettings
+from headwater.core.operator import StepSettings
 from headwater.core.validation import nested_models
 from headwater.flow import registry
 from headwater.flow.flow import FlowSettings
@@ -29,11 +31,16 @@ def _sections() -> Iterator[str]:
     yield from _tables(FlowSettings, described)
     yield "## Every source"
     yield from _tables(ReadingSettings, described)
+    yield "## Every step"
+    yield from _tables(StepSettings, described)
+    yield "## Every sink"
+    yield from _tables(SinkSettings, described)
+    shared = {"source": ReadingSettings.model_fields, "step": ("place", "released"), "sink": ("place",)}
     for role in registry.ROLES:
         for name in registry.type_names(role):
             code = registry.find(role, name)
             yield f"## `{name}` {role}\n\n{inspect.getdoc(code)}"
-            yield from _tables(code.Settings, described, ReadingSettings.model_fields if role == "source" else ())
+            yield from _tables(code.Settings, described, shared[role])
     for name in MODELS.names():
         yield f"## `{name}` model\n\n{inspect.getdoc(MODELS.find(name))}"
         yield from _tables(MODELS.find(name).Settings, described)

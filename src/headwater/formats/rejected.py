@@ -37,6 +37,11 @@ def rejected_frame(height: int, **columns: Any) -> pl.DataFrame:
     return pl.DataFrame([filled(name) for name in REJECTED])
 
 
+def rejected_from_rows(rows: list[Any]) -> pl.DataFrame:
+    """Rows as sequences, with their times in microseconds."""
+    return pl.DataFrame(rows, REJECTED | {"time": pl.Int64}, orient="row").cast({"time": UTC_TIME})
+
+
 def described(cells: list[pl.Series]) -> pl.Series:
     """Each row as `name=value, name=value`, without the missing ones."""
     parts = [pl.lit(f"{cell.name}=") + pl.nth(i).cast(pl.String) for i, cell in enumerate(cells)]

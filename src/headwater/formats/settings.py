@@ -68,6 +68,8 @@ class ColumnSettings(Settings):
     """Smaller values are rejected."""
     max: float | None = None
     """Larger values are rejected."""
+    private: bool = Field(False, exclude=True)
+    """It [never leaves its site](gateways.md#private-readings)."""
 
 
 class ReadingSettings(FileSettings):
@@ -119,6 +121,10 @@ class ReadingSettings(FileSettings):
     sentinels: Literal["reject", "keep"] = "reject"
     """What to do with undeclared values like -999 and 65535 that are far from their device's other readings. A column
     with a `min` or a `max` keeps them."""
+    place: Literal["edge", "cloud"] | None = Field(None, exclude=True)
+    """[Where it runs](gateways.md#placement) in a pipeline with gateways. By default the edge, but for a `stream`."""
+    private: bool = Field(False, exclude=True)
+    """Its rows [never leave their site](gateways.md#private-readings)."""
 
     def usual_kind(self, column: str) -> Kind | None:
         """What the source itself knows of a column."""

@@ -1,18 +1,23 @@
 """Takes one device out of the state folder of a run that has stopped."""
 
 import json
-from contextlib import ExitStack, closing
+import re
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import polars as pl
 
 from headwater.core.errors import HeadwaterError
 from headwater.core.fence import Fence
+from headwater.engine.links.parcels import without_device
+from headwater.flow.part import LINKS, prefix_of
 from headwater.live.intake import Bell
 from headwater.live.records import Arrival, read_records
 from headwater.live.startup import Startup, saved_flow
 from headwater.store.folder import StateFolder
-from headwater.store.log import Log
+from headwater.store.log import Log, rewrite_log
 from headwater.store.news import News, erase_news
+from headwater.store.staging import write_durably
 from headwater.store.table import Table
 
 
@@ -27,7 +32,11 @@ def erase(folder: StateFolder, key: str, fence: Fence | None) -> int:
             # 1. Work off the input log, which holds messages as they came.
             startup = Startup(folder, log, lambda *_, **__: [], cleanup, news)
             rest = (record for _, record, _ in read_records(log.folder, saved.about["position"]))
-            if all(record.source in saved.about["flow"]["sources"] for record in rest if isinstance(record, Arrival)):
+            if all(
+                record.source in (*saved.about["flow"]["sources"], LINKS)
+                for record in rest
+                if isinstance(record, Arrival)
+            ):
                 saved.about["retired"] = False  # a start with an edited flow may have been cut short
             saved = startup.retire(saved, cleanup.enter_context(closing(Bell())), fence)
             if saved.about["position"] < log.end:
@@ -46,9 +55,20 @@ def erase(folder: StateFolder, key: str, fence: Fence | None) -> int:
         # 4. Write the tables and the news again.
         count = sum(Table(path).erase(key) for path in folder.tables().values())
         for refused in folder.sinks.glob("*/refused.txt"):
-            refused.unlink()
+            lines = refused.read_bytes().splitlines(keepends=True)
+            write_durably(refused, b"".join(line for line in lines if not _is_of(line, key)))
         erase_news(folder.news, key)
+        for lane in folder.links.glob("*/"):
+            rewrite_log(lane, partial(without_device, key.removeprefix(prefix_of(lane.name.partition("@")[2]))))
     return count
+
+
+def _is_of(payload: bytes, key: str) -> bool:
+    """A sink's message. One that is no JSON row counts if it holds the name, perhaps with escapes."""
+    with suppress(ValueError, LookupError, TypeError):
+        return json.loads(payload)["key"] == key
+    escaped = r"\\?".join(map(re.escape, key))
+    return bool(re.search(rf"(?<![\w-]){escaped}(?![\w-])", payload.decode(errors="replace")))
 
 
 def _mentions(folder: StateFolder, key: str) -> bool:

@@ -10,7 +10,7 @@ from headwater.live.status import Status
 
 def add_sources(status: Status, intake: Intake, quiet: dict[str, float], stalled: list[str]) -> None:
     status.quiet, status.behind = quiet, stalled
-    status.read, status.lost = dict.fromkeys(intake.feeds, 0), dict.fromkeys(intake.feeds, 0)
+    status.read, status.lost = dict.fromkeys(quiet, 0), dict.fromkeys(quiet, 0)
     status.problems += [f'source "{name}": {feed.problem}' for name, feed in intake.feeds.items() if feed.problem]
     if (ahead := intake.clock.ahead()) > HOUR:
         status.problems.append(f"the host's clock is {ahead / HOUR:,.0f} h behind what it has shown before")

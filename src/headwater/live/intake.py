@@ -14,7 +14,9 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.waiting import readable
 from headwater.engine.driver import share_a_clock
 from headwater.flow.flow import Flow
+from headwater.flow.part import LINKS
 from headwater.live.clock import RunClock
+from headwater.live.links.receiving import LinkFeed
 from headwater.live.records import Arrival, End, Jump, Present, Record, Start, Tick, encode, lane_name, read_records
 from headwater.store.folder import StateFolder
 from headwater.store.log import Log
@@ -73,17 +75,20 @@ def open_feeds(
                     feed_identity(folder, name), position if origin == source.origin else None, bell.ring
                 )
             feeds[name] = cleanup.enter_context(closing(feed))
+    if flow.part:
+        links = LinkFeed(flow.part, folder, positions.get(LINKS, (None, None))[1], bell.ring)
+        feeds[LINKS] = cleanup.enter_context(closing(links))
     return feeds
 
 
 def note_receipt(flow: Flow, feeds: Mapping[str, Feed], record: Record) -> None:
     if isinstance(record, Arrival) and record.source in feeds and record.delivery.receipt is not None:  # noqa: SIM102
-        if record.origin == flow.sources[record.source].origin:
+        if record.origin == flow.origin_of(record.source):
             feeds[record.source].note(record.delivery.receipt)
 
 
 def positions(flow: Flow, feeds: Mapping[str, Feed]) -> dict[str, Any]:
-    return {name: (flow.sources[name].origin, feed.position()) for name, feed in feeds.items()}
+    return {name: (flow.origin_of(name), feed.position()) for name, feed in feeds.items()}
 
 
 class Intake:
@@ -151,11 +156,11 @@ class Intake:
             feed.acknowledge()
 
     def _arrival(self, name: str, delivery: Delivery) -> Iterator[tuple[int, Record]]:
-        messages, source = delivery.content, self.flow.sources[name]
+        messages = delivery.content
         yield from self._read_clock(len(messages.payloads) if messages else 1)
-        record = kept = Arrival(self.clock.now, name, source.origin, delivery)
+        record = kept = Arrival(self.clock.now, name, self.flow.origin_of(name), delivery)
         if messages:
-            messages.cut_to(source.settings.max_size)
+            messages.cut_to(self.flow.sources[name].settings.max_size)
             kept = (
                 replace(record, delivery=replace(delivery, content=None), to_recall=True)
                 if name in self._with_past
@@ -172,7 +177,7 @@ class Intake:
         self._next_tick, self._awaited = time.monotonic() + TICK_SECONDS, self._lanes_to_await()
         yield self._logged(Tick(self.clock.now, [name for name, f in self.feeds.items() if f.behind()], self._awaited))
         for name, feed in self.feeds.items():
-            if self._shared and (len(self.feeds) > 1 or self._with_past):
+            if self._shared and (len(self.flow.live_sources) > 1 or self._with_past):
                 feed.mark()
             if bool(feed.problem) != bool(self._problems.get(name)):
                 logger.warning(f'source "{name}": {f"{feed.problem}. Trying again" if feed.problem else "it is back"}')

@@ -19,6 +19,7 @@ from headwater.flow.plan import Plan
 from headwater.formats.encoding import Message
 from headwater.formats.frames import UTC_TIME, to_frame
 from headwater.formats.rejected import rejected_by_step
+from headwater.live.links.past import as_kept, with_known
 from headwater.store.news import News
 
 NOTICES = "notices"
@@ -36,11 +37,14 @@ class Targets(NamedTuple):
     """Each with its stream, which may also be "rejected" or `NOTICES`."""
     outboxes: Sequence[tuple[str, MessageSink, Callable[[list[Message]], None]]]
     news: News | None = None
+    linked: Mapping[str, Archive] = {}
+    """By stream that comes over a link."""
 
 
 class _Shelf:
-    def __init__(self, archive: Archive, schema: Schema | None) -> None:
+    def __init__(self, archive: Archive, schema: Schema | None, is_news: bool = True) -> None:
         self.archive, self.schema = archive, schema
+        self.table: str | None = getattr(archive, "name", None) if is_news else None
         self.pieces: list[tuple[Any, Any]] = []
         """Batches, each with its slots' keys; and frames, with None."""
 
@@ -56,6 +60,8 @@ class Outputs:
         """On the shelves; and all that were ever put there."""
         self._readings = {name: _Shelf(archive, plan.schemas[name]) for name, archive in targets.readings.items()}
         self._shelves = [(stream, _Shelf(archive, plan.schemas.get(stream))) for stream, archive in targets.archives]
+        self._linked = {s: _Shelf(own, as_kept(plan.schemas[s]), is_news=False) for s, own in targets.linked.items()}
+        self.on_reject: Callable[[pl.DataFrame], None] = lambda rows: None
         self._outboxes, self.news = targets.outboxes, targets.news
         self.newest: dict[str, int] = {}
         """By source or step, the latest stamp that it has given, or issue that it has made."""
@@ -84,6 +90,10 @@ class Outputs:
                 self.reject(rejected_by_step(step, joined(parts), schema, texts, names))
             elif stream in self.plan.flow.steps:
                 self.counts["made", stream] += parts[0].size
+            elif stream in self.plan.linked:
+                self.counts["read", stream] += parts[0].size
+                if stream in self._linked:
+                    self._shelve(self._linked[stream], with_known(parts[0]), names)
             if self.news and stream in self.plan.schemas and parts[0].size:
                 self.newest[stream] = max(int(parts[0].issued.max()), self.newest.get(stream, ALWAYS))
 
@@ -107,6 +117,7 @@ class Outputs:
             if stream == "rejected":
                 put(sink.of_frame(rows, self.number))
         self._shelve_frame("rejected", rows)
+        self.on_reject(rows)
 
     def notice(self, now: int, source: str, text: str, lost: int = 0) -> None:
         self.counts["lost", source] += lost
@@ -119,7 +130,7 @@ class Outputs:
 
     def write(self, position: int, provisional: bool = False) -> None:
         """The input before the position must be safe on disk."""
-        for shelf in (*self._readings.values(), *(shelf for _, shelf in self._shelves)):
+        for shelf in (*self._readings.values(), *self._linked.values(), *(shelf for _, shelf in self._shelves)):
             if shelf.pieces:
                 frames, shelf.pieces = list(self._frames(shelf.pieces, shelf.schema)), []
                 shelf.archive.append(pl.concat(frames, how="diagonal_relaxed"), position, provisional)
@@ -141,8 +152,8 @@ class Outputs:
     def _shelve(self, shelf: _Shelf, rows: Batch | pl.DataFrame, names: Any) -> None:
         """After a restart, an archive may already have the results of the first records."""
         height, width = (rows.size, len(rows.values) + 4) if isinstance(rows, Batch) else rows.shape
-        if height and self.news and self.number is not None and (table := getattr(shelf.archive, "name", None)):
-            self.news.add(self.number, table, *self._frames([(rows, names)], shelf.schema))
+        if height and self.news and self.number is not None and shelf.table:
+            self.news.add(self.number, shelf.table, *self._frames([(rows, names)], shelf.schema))
         if height and (self.number is None or self.number >= shelf.archive.position):
             shelf.pieces.append((rows, names))
             cells = height * width + _CELLS_PER_PIECE * (1 if names is not None else width)

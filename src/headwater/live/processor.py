@@ -8,11 +8,16 @@ import polars as pl
 
 from headwater.connectors.live import Delivery
 from headwater.core.errors import quoted
-from headwater.core.state import Saved
+from headwater.core.state import Saved, as_bytes, from_bytes
 from headwater.core.times import DAY
 from headwater.engine.driver import Driver, share_a_clock
+from headwater.engine.links.parcels import decode_entry
+from headwater.flow.part import LINKS, prefix_of
 from headwater.flow.plan import Plan
+from headwater.formats.rejected import rejected_from_rows
 from headwater.live.holding import Early, Merge
+from headwater.live.links.receiving import taken_in
+from headwater.live.links.sending import Departures
 from headwater.live.outputs import Outputs
 from headwater.live.reading import Read, SourceReader, for_steps, for_store
 from headwater.live.records import Arrival, End, Jump, Record, Start, Tick, lane_name
@@ -34,6 +39,7 @@ class Processor:
         several_lanes = len(live) > 1 or any(source.code.keeps_past for source in live.values())
         self.merge = Merge({name: plan.readers[name].delay for name in live}, exact=shared and several_lanes)
         self.early = Early()
+        self.departures: Departures | None = None
         self.stalled: list[str] = list(live)
         self._constants = set(plan.context.texts.by_code)
 
@@ -44,6 +50,8 @@ class Processor:
         match record:
             case Arrival() if record.source in self._readers:
                 self._arrive(record)
+            case Arrival() if record.source == LINKS:
+                self._cross(record)
             case Tick():
                 self.merge.tick(record.awaited)
                 self._let_in(now)
@@ -69,6 +77,8 @@ class Processor:
         """The input so far must be safe on disk."""
         if self.outputs.news:
             self.outputs.news.publish()
+        if self.departures and self.departures.is_full:
+            self.departures.publish(self.position)
         if self.outputs.is_full:
             self.outputs.write(self.position)
 
@@ -90,6 +100,7 @@ class Processor:
 
     def save(self) -> Checkpoint:
         """The outputs must have been written, since the texts that only they hold are forgotten."""
+        carried = self.departures.settle(self.position) if self.departures else {}
         arrays = self.engine.snapshot(constants=self._constants)
         for place, waiting in self._places():
             for source, rows in waiting.items():
@@ -101,11 +112,13 @@ class Processor:
             "clock is right": self.early.clock_is_right,
             "more columns": {name: reader.more_columns for name, reader in self._readers.items()},
         }
-        return Checkpoint(about, arrays)
+        return Checkpoint(about, arrays | ({"carried": as_bytes(carried)} if carried else {}))
 
     def load(self, about: dict[str, Any], arrays: Saved) -> None:
         """All that `save` gave but the engine's state."""
         self.merge.load(about["merge"])
+        if self.departures and "carried" in arrays:
+            self.departures.load(from_bytes(arrays["carried"]))
         self.stalled, self.early.clock_is_right = about["stalled"], about["clock is right"]
         for name, reader in self._readers.items():
             reader.more_columns = list(about["more columns"].get(name, ()))
@@ -115,6 +128,23 @@ class Processor:
 
     def _places(self) -> Iterator[tuple[str, dict[str, pl.DataFrame]]]:
         yield from (("merging", self.merge.rows), ("early", self.early.rows))
+
+    def _cross(self, record: Arrival) -> None:
+        entrance, sites = self.engine.entrance, self.plan.flow.part.sites if self.plan.flow.part else ()
+        if record.delivery.notice:
+            self.outputs.notice(record.now, LINKS, record.delivery.notice)
+        for taken in (taken for taken in taken_in(record.delivery.receipt) if taken.offer.site in sites):
+            site, told = taken.offer.site, set[str]()
+            entrance.start_over(site, taken.repeats)
+            for parcel in (parcel for entry in taken.offer.entries for parcel in decode_entry(entry).parcels):
+                self.engine.cross(parcel, site)
+                told.update(parcel.clocks)
+                if parcel.rejected:
+                    self.outputs.reject(
+                        rejected_from_rows(parcel.rejected).with_columns(key=pl.lit(prefix_of(site)) + pl.col("key"))
+                    )
+            for stream in told & entrance.clocks.keys():
+                entrance.clocks[stream].hear(site, record.now, taken.offer.behind)
 
     def _arrive(self, record: Arrival) -> None:
         source, now, delivery = record.source, record.now, record.delivery

@@ -17,10 +17,12 @@ from headwater.flow.flow import Flow
 from headwater.live.figures import add_results, add_sources
 from headwater.live.history import Past
 from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positions
+from headwater.live.links.described import Described
+from headwater.live.links.sending import Announce, clear_lanes
 from headwater.live.memory import give_back
 from headwater.live.records import Arrival, Record, Tick, lane_name, read_records
 from headwater.live.saving import Saver
-from headwater.live.startup import Startup, is_informed
+from headwater.live.startup import Startup, is_informed, links_of
 from headwater.live.status import Requests, Status
 from headwater.live.targets import check_sinks, stored_schemas
 from headwater.store.folder import StateFolder
@@ -53,6 +55,7 @@ class LiveOptions:
     """Whether other processes can follow its tables' new rows."""
     on_rest: Callable[[bool], None] = lambda resting: None
     """Told when the run begins to wait, and when it goes on."""
+    announce: Announce = lambda lanes: None
 
 
 class _StopError(Exception):
@@ -71,7 +74,7 @@ class LiveRun:
         self._heard = dict.fromkeys(flow.live_sources, self._began)
         self._status, self._stalled = Status("starting"), list(flow.live_sources)
         self._next_remarks = self._began + _FIRST_REMARKS_SECONDS
-        self._work, self._save_took, self._texts = 0.0, 0.0, 0
+        self._work, self._busy, self._save_took, self._texts = 0.0, 0.0, 0.0, 0
 
     def status(self) -> Status:
         """Any thread may ask."""
@@ -81,6 +84,11 @@ class LiveRun:
     @property
     def feeds(self) -> Mapping[str, Feed]:
         return self._intake.feeds if self._intake else {}
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether other parts of its flow now send other columns. It then stops, for a new run to take over."""
+        return bool((links := links_of(self.feeds)) and links.outdated)
 
     def between_turns(self, errand: Callable[[], T]) -> Future[T]:
         """Any thread may ask. Meanwhile the state folder is as a kill would leave it."""
@@ -108,7 +116,7 @@ class LiveRun:
             for credit in self.flow.credits():
                 logger.info(credit)
             logger.info(f"running. The state is in {self.folder.path}")
-            while not (self.options.stop.is_set() or (intake.ended and self._all_sent(saver))):
+            while not (self.options.stop.is_set() or self.is_outdated or (intake.ended and self._all_sent(saver))):
                 self._turn(intake, saver)
             self._save(intake, saver)
             self._running = False
@@ -133,11 +141,14 @@ class LiveRun:
         # 2. If the flow has been edited, let the old one finish its work.
         past = Past(flow, self.options.inputs, saved.about["pasts"] if saved else {}, relearn)
         news = cleanup.enter_context(closing(News(folder.news))) if self.options.publishes else None
-        startup = Startup(folder, log, self._pause, cleanup, news)
+        startup = Startup(folder, log, self._pause, cleanup, news, self.options.announce)
+        if not saved:
+            clear_lanes(folder)
         about: dict[str, Any] = (
             saved.about if saved else {"position": max(stored, default=0), "now": ALWAYS, "feeds": {}}
         )
         same = about.get("flow") == flow.document and about["pasts"] == past.versions and is_informed(flow, about)
+        same = same and not (flow.part and Described(flow.part, folder).differ_from(about["linked"]))
         if saved and not (same := same and not relearn and not about["retired"]):
             saved = startup.retire(saved, self.bell, flow.fence)
             about = saved.about
@@ -155,6 +166,8 @@ class LiveRun:
             if news and not (saved or past.pieces):  # readers need wait for no history
                 news.describe({})
             self._saver = startup.begin(intake, past, saved, about["position"], relearn)
+        if links := links_of(feeds):
+            links.built_for(self._saver.processor.plan.linked)
         return intake, self._saver
 
     def _catch_up(self, intake: Intake, saver: Saver) -> None:
@@ -186,12 +199,16 @@ class LiveRun:
             self.bell.wait(0.05, [])
         else:
             for number, record in intake.gather(_EXACT_SINK_SECONDS if awaited else TICK_SECONDS):
-                began = time.monotonic()
+                began, used = time.monotonic(), time.thread_time()
                 processor.take(number, record, intake.present)
                 self._work += time.monotonic() - began
+                self._busy += time.thread_time() - used
                 self._after(record, intake, saver)
         now = time.monotonic()
-        if intake.log.durable == intake.log.end or (awaited and now - self._synced >= _EXACT_SINK_SECONDS):
+        awaited = (awaited and now - self._synced >= _EXACT_SINK_SECONDS) or bool(
+            processor.departures and processor.departures.is_due()
+        )
+        if intake.log.durable == intake.log.end or awaited:
             self._sync(intake, saver)
         if processor.outputs.is_full:
             self._write(intake, saver)
@@ -255,6 +272,8 @@ class LiveRun:
         self._synced = time.monotonic()
         for outbox in saver.outboxes.values():
             outbox.input_is_safe()
+        if saver.processor.departures:
+            saver.processor.departures.publish(saver.processor.position)
         if saver.processor.outputs.news:
             saver.processor.outputs.news.publish()
 
@@ -296,7 +315,9 @@ class LiveRun:
 
     def _report(self, stage: str, problems: list[str] | None = None) -> None:
         now = time.monotonic()
-        status = Status(stage, problems or [], now - self._began, memory=self._memory, unsaved=now - self._saved)
+        status = Status(
+            stage, problems or [], now - self._began, memory=self._memory, unsaved=now - self._saved, busy=self._busy
+        )
         if self._intake:
             add_sources(status, self._intake, {name: now - heard for name, heard in self._heard.items()}, self._stalled)
         if self._saver:

@@ -6,6 +6,8 @@ Kept are the newest two, so that one can fail; and the first of the last two era
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import msgspec
+
 from headwater.core.times import HOUR
 from headwater.live.outbox import Outbox
 from headwater.live.processor import Processor
@@ -48,6 +50,7 @@ class Saver:
             "now": now,
             "era": self._era(now, new_flow),
             "layouts": {name: asdict(reader.layout) for name, reader in plan.readers.items()},
+            "linked": msgspec.json.decode(msgspec.json.encode(plan.linked)),
             "archives": sorted({*self.about.get("archives", ()), *archive_names(plan).values()}),
             "outboxes": {name: outbox.log.end for name, outbox in self.outboxes.items()},
         }

@@ -3,19 +3,26 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Protocol
+
+import msgspec
 
 from headwater.connectors.failures import UnavailableError
 from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.fence import Fence
+from headwater.core.schema import Schema
 from headwater.flow.flow import Flow
+from headwater.flow.part import LINKS
 from headwater.flow.plan import Plan
 from headwater.formats.layout import TableLayout
 from headwater.live.history import Past, learn, stored_columns
 from headwater.live.intake import Bell, Intake, note_receipt, open_feeds, positions
+from headwater.live.links.past import learn_linked
+from headwater.live.links.receiving import LinkFeed
+from headwater.live.links.sending import Announce, Departures, describe
 from headwater.live.outputs import Outputs
 from headwater.live.processor import Processor, Recall
 from headwater.live.records import Arrival, End, Record, Replies, Tick, read_records
@@ -45,7 +52,8 @@ def saved_flow(about: Mapping[str, Any], fence: Fence | None = None) -> Flow:
 def saved_plan(flow: Flow, about: Mapping[str, Any], folder: StateFolder) -> Plan:
     context = flow.context(folder.path)
     context.loaded |= about.get("loaded", {})
-    return Plan(flow, {name: TableLayout(**about["layouts"][name]) for name in flow.sources}, context)
+    layouts = {name: TableLayout(**about["layouts"][name]) for name in flow.sources}
+    return Plan(flow, layouts, context, msgspec.convert(about.get("linked", {}), dict[str, Schema]))
 
 
 def is_informed(flow: Flow, about: Mapping[str, Any]) -> bool:
@@ -55,6 +63,10 @@ def is_informed(flow: Flow, about: Mapping[str, Any]) -> bool:
         own.code(own.settings, flow.context()).informed(layouts[name]) == layouts[name]
         for name, own in flow.live_sources.items()
     )
+
+
+def links_of(feeds: Mapping[str, Feed]) -> LinkFeed | None:
+    return feed if isinstance(feed := feeds.get(LINKS), LinkFeed) else None
 
 
 def recall_from(feeds: Mapping[str, Feed], pause: Callable[[str], Any]) -> Recall:
@@ -70,7 +82,16 @@ def recall_from(feeds: Mapping[str, Feed], pause: Callable[[str], Any]) -> Recal
 
 
 class Startup:
-    def __init__(self, folder: StateFolder, log: Log, pause: Pause, cleanup: ExitStack, news: News | None) -> None:
+    def __init__(
+        self,
+        folder: StateFolder,
+        log: Log,
+        pause: Pause,
+        cleanup: ExitStack,
+        news: News | None,
+        announce: Announce = lambda lanes: None,
+    ) -> None:
+        self.announce = announce
         self.folder, self.log, self.pause, self.cleanup, self.news = folder, log, pause, cleanup, news
 
     def resume(
@@ -139,7 +160,13 @@ class Startup:
             logger.warning(f'source "{gone}" is gone. If it was renamed, learn from its rows with `{history}`')
         if changed:
             processor.outputs.muted = saved is not None  # what was issued stands
-            learn(processor, saver.readings, self.pause)
+            # What is looked up must be there before the rows that ask for it.
+            links_first = any(side in plan.linked for source in plan.readers for side in plan.sides(source))
+            for from_links in (links_first, not links_first):
+                if from_links:
+                    learn_linked(processor.engine, self.folder, self.pause)
+                else:
+                    learn(processor, saver.readings, self.pause)
         if saved:
             if changed:
                 processor.engine.catch_up(
@@ -170,6 +197,10 @@ class Startup:
         processor = Processor(
             plan, Outputs(plan, targets._replace(news=self.news)), recall_from(feeds, self.pause), about["position"]
         )
+        if part := plan.flow.part:
+            describe(plan, self.folder, self.announce)
+            departures = Departures(part, processor.engine, processor.outputs, self.folder, self.announce)
+            processor.departures = cleanup.enter_context(closing(departures))
         return Saver(self.folder, self.log, processor, readings, outboxes, dict(about))
 
     def _survey(self, intake: Intake, past: Past, about: Mapping[str, Any]) -> Plan:
@@ -189,11 +220,14 @@ class Startup:
         survey, recall = Survey(flow, self.folder.path, known, stored), recall_from(intake.feeds, self.pause)
         records: Iterator[Record] = (record for _, record, _ in read_records(self.log.folder, about["position"]))
         said, faulty, ticks, news, ended = "starting", False, 0, True, False
+        links, described = links_of(intake.feeds), 0
         while True:
+            if links and links.news != described:
+                news, described = True, links.news
             # A device may send each column on its own, so the steps are built a tick or two after the first message.
             if news and (ticks >= 2 or not survey.findings or ended):
                 try:
-                    plan = survey.plan()
+                    plan = self._with_links(survey, links) if links else survey.plan()
                     break
                 except HeadwaterError as error:
                     if ended:
@@ -217,4 +251,13 @@ class Startup:
                 records = iter(self.pause(said, wait=1, urgent_only=False, problem=faulty))
         for name, finding in survey.findings.items():
             logger.info(f'source "{name}" has {finding}')
+        return plan
+
+    def _with_links(self, survey: Survey, links: LinkFeed) -> Plan:
+        """Other parts may need to know some of this one's columns before they can say theirs."""
+        with suppress(HeadwaterError):
+            describe(survey.plan(links.described.schemas(current=True)), self.folder, self.announce)
+        plan = survey.plan(links.described.schemas())
+        if lacking := [stream for stream in links.described.part.receives if stream not in plan.linked]:
+            raise WaitingError(f"waiting for the part of the flow that makes {quoted(lacking)}")
         return plan

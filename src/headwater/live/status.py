@@ -42,6 +42,8 @@ class Status:
     memory: int = 0
     """On a server, the bytes of its state."""
     devices: int = 0
+    busy: float = 0
+    """The seconds of CPU time that it has spent on its records."""
     unsaved: float = 0
     """Seconds since the last checkpoint."""
 

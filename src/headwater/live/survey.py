@@ -10,7 +10,7 @@ import polars as pl
 from headwater.connectors.live import Delivery
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.keys import KEYLESS
-from headwater.core.schema import ValueType
+from headwater.core.schema import Schema, ValueType
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.formats.layout import SAMPLE_ROWS, TableLayout, declared_layout, infer_layout
@@ -46,19 +46,21 @@ class Survey:
         except HeadwaterError as error:
             self._problems[source] = self.flow.located(error, "source", source)
 
-    def plan(self) -> Plan:
+    def plan(self, linked: Mapping[str, Schema] = {}) -> Plan:
         """Raises `HeadwaterError` to say what is still missing."""
         errors = []
         for layouts in self._attempts():
             try:
-                return Plan(self.flow, layouts, self.flow.context(self._state))
+                return Plan(self.flow, layouts, self.flow.context(self._state), linked)
             except HeadwaterError as error:
                 errors.append(error)
         raise errors[0]
 
     def _attempts(self) -> Iterator[dict[str, TableLayout]]:
         """The columns as before; then with all that have turned up since; then without undeclared ones."""
-        anything = any(name in self._known or name in self._seen for name in self._sources)
+        anything = bool(self.flow.part and self.flow.part.receives) or any(
+            name in self._known or name in self._seen for name in self._sources
+        )
         first = {name: self._layout(name, anything) for name in self.flow.sources}
         yield first
         yield {name: replace(layout, types=self._all_columns(name, layout)) for name, layout in first.items()}
@@ -73,7 +75,11 @@ class Survey:
         if layout is None:
             keyed = reading.key or self._sources[name].names_keys
             if not (may_assume and reading.columns and (keyed or reading.key is not None)):
-                advice = "" if len(self._sources) == 1 else ". To start without one, declare its `key` and `columns`"
+                advice = (
+                    ""
+                    if len(self._sources) == 1 and not may_assume
+                    else ". To start without one, declare its `key` and `columns`"
+                )
                 raise self._problems.get(name) or WaitingError(f'waiting for a first row of "{name}"{advice}')
             layout = replace(declared_layout(reading, bool(keyed)), live_stamps=True)
         types = {column: type_ for column, type_ in layout.types.items() if column not in reading.ignore}

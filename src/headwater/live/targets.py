@@ -10,6 +10,7 @@ from headwater.core.schema import Schema
 from headwater.core.times import length_of
 from headwater.flow.flow import OWN_TABLES, Flow
 from headwater.flow.plan import Plan
+from headwater.live.links.past import kept_tables
 from headwater.live.outbox import Outbox
 from headwater.live.outputs import Targets
 from headwater.store.folder import StateFolder
@@ -63,7 +64,10 @@ def open_targets(
         if isinstance(sink, MessageSink)
     }
     sending = [(flow.sinks[name].settings.input, outbox.sink, outbox.put) for name, outbox in outboxes.items()]
-    return Targets(readings, archives, sending), outboxes
+    linked = {
+        stream: Table(folder.store / name, retention_of(flow, name)) for stream, name in kept_tables(plan).items()
+    }
+    return Targets(readings, archives, sending, linked=linked), outboxes
 
 
 def retention_of(flow: Flow, table: str) -> int | None:

@@ -13,6 +13,7 @@ from headwater.server.door import OPEN, Door, problem
 from headwater.server.platform import Platform
 from headwater.server.routes import (
     accounts,
+    agents,
     backups,
     connections,
     devices,
@@ -23,6 +24,7 @@ from headwater.server.routes import (
     results,
     runs,
     shares,
+    sites,
 )
 from headwater.server.shapes import Problem
 from headwater.supervisor.channel import GoneError
@@ -48,6 +50,8 @@ def make_app(platform: Platform) -> FastAPI:
         models,
         pipelines,
         runs,
+        sites,
+        agents,
         results,
         shares,
         backups,

@@ -2,23 +2,34 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import select
 
 from headwater.connectors.stream_source import READINGS
 from headwater.core.errors import HeadwaterError, quoted, suggest
 from headwater.flow.document import Place
+from headwater.flow.part import CLOUD
+from headwater.fog.cutting import Cut
 from headwater.live.intake import feed_identity
 from headwater.net.posts import RefusalError
 from headwater.server.access import Caller
 from headwater.server.jobs import components, job_of, names, refuse_variables, streams_in, tables_of
 from headwater.server.shapes import Limits, RunKind
-from headwater.server.tables import Item, Org
+from headwater.server.tables import Agent, Item, Org
 from headwater.store.folder import StateFolder
 from headwater.store.news import bookmark
 
-_CHECK_SECONDS = 60
+_CHECK_SECONDS, _TRIAL_SECONDS = 60, 180
+
+
+class Checked(NamedTuple):
+    version: dict[str, Any]
+    """With gateways its `document` is the cloud's part, and it has the `whole` and the `cut`."""
+    content: dict[str, Any]
+    """What the run would have."""
+    columns: dict[str, list[str] | None]
 
 
 def checked(
@@ -29,9 +40,11 @@ def checked(
     version: dict[str, Any],
     file: str | None = None,
     lines: Mapping[Place, int] = {},
-) -> tuple[dict[str, Any], dict[str, list[str] | None]]:
-    """The devices that a run would get, and its steps' columns. Raises for whatever would stop it."""
-    platform, document = caller.platform, version["document"]
+) -> Checked:
+    """Raises for whatever would stop it."""
+    platform, document = caller.platform, version.get("whole", version["document"])
+    if "part" in document:
+        raise HeadwaterError("there is no setting `part`")
     if version["memory"] > (most := Limits(**org.limits).memory):
         raise RefusalError(403, f"`memory` can be {most / 1e6:,.0f} MB at most. An administrator can raise that")
     refuse_variables(document)
@@ -40,8 +53,21 @@ def checked(
     platform.freshen(caller.item(org, "run", stream.partition(".")[0]) for stream in streams_in(document))
     devices = devices_for(caller, org, kind, document)
     draft = Item(id=0, name=name, content={"kind": kind, "devices": devices})
-    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version)
-    return devices, caller.errand(_CHECK_SECONDS, "check", job, kind, file, list(lines.items()))
+    wanted, before = version["wanted"], run.content if (run := caller.find(org, "run", name)) else {}
+    spreads, place = bool(wanted.get("site") or wanted.get("label")), (file, list(lines.items()))
+    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version | {"document": document}, not spreads)
+    if before and ("places" in before, before.get("fleet", False)) != (spreads, bool(wanted.get("label"))):
+        raise RefusalError(409, "whether a pipeline has a `site`, a `label` or neither cannot change. Make a new one")
+    if not spreads:
+        return Checked(version, draft.content, caller.errand(_CHECK_SECONDS, "check", job, kind, *place))
+    if wanted["site"] and wanted["site"] not in (
+        sites := {*caller.db.scalars(select(Agent.site).filter_by(org=org.id))}
+    ):
+        raise RefusalError(404, f'no agent is at "{wanted["site"]}". {suggest(wanted["site"], sorted(sites))}')
+    cut, demands, columns = caller.errand(_TRIAL_SECONDS, "check_cut", job, *place, wanted["devices"], wanted["rate"])
+    parts = {"whole": document, "cut": cut, "document": msgspec.convert(cut, Cut).document(document, CLOUD, 0, None)}
+    content = {"places": {}, "sites": [], "starts": 0, "relearns": 0, "fleet": bool(wanted["label"])} | before
+    return Checked(version | parts, content | draft.content | {"demands": demands}, columns)
 
 
 def deploy(
@@ -51,13 +77,11 @@ def deploy(
     before = caller.find(org, "run", name)
     if before and before.content["kind"] != kind:
         raise RefusalError(409, f'"{name}" is a {before.content["kind"]} already'.replace("a import", "an import"))
-    devices, _ = checked(caller, org, name, kind, version, *place)
+    version, content, _ = checked(caller, org, name, kind, version, *place)
     if before:
         _check_readers(caller, org, before, version["document"])
     running = start if start is not None else not before or before.content["running"]
-    caller.add_version(
-        run := caller.put(org, "run", name, {"kind": kind, "running": running, "devices": devices}), version
-    )
+    caller.add_version(run := caller.put(org, "run", name, content | {"running": running}), version)
     caller.commit()
     caller.platform.sync(caller.db, org, [run])
     if before:
@@ -66,7 +90,10 @@ def deploy(
 
 
 def check_unused(caller: Caller, org: Org, item: Item) -> None:
-    if users := [run for run, document in _documents(caller, org).items() if names(document, item.space, item.name)]:
+    versions = {run.name: caller.version(run).content for run in caller.items(org, "run")}
+    if users := [
+        run for run, own in versions.items() if names(own.get("whole", own["document"]), item.space, item.name)
+    ]:
         raise RefusalError(409, f'"{item.name}" is used by {quoted(users)}')
 
 

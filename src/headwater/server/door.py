@@ -12,11 +12,12 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from headwater.fog.orders import JOIN_HEADER, PATH, REVOKED
 from headwater.net.posts import LARGEST_BODY, PATIENCE, RefusalError, credential
-from headwater.server.logins import holder_of
+from headwater.server.logins import agent_with, holder_of
 from headwater.server.pace import Pace
 from headwater.server.platform import Platform
-from headwater.server.tables import Token, User
+from headwater.server.tables import Agent, Token, User
 
 OPEN = ("/openapi.json", "/health", "/login")
 
@@ -61,7 +62,11 @@ class Door:
                 message["headers"].append((b"cache-control", b"no-store"))
             await send(message)
 
-        user = scope["state"]["holder"][0].id if scope["type"] == "websocket" and scope["path"] not in OPEN else None
+        user = (
+            scope["state"]["holder"][0].id
+            if scope["type"] == "websocket" and scope["path"] not in (*OPEN, PATH)
+            else None
+        )
         if user and self._sockets[user] >= _MOST_SOCKETS:
             return await problem(429, f"a user may have {_MOST_SOCKETS} WebSockets open")(scope, receive, send)
         self._sockets[user] += 1
@@ -71,14 +76,29 @@ class Door:
             self._sockets[user] -= 1
 
     async def _admit(self, scope: Scope) -> None:
+        if scope["type"] == "websocket" and scope["path"] == PATH:
+            await self._admit_agent(scope)
+            return
         holder = None if scope["path"] in OPEN else await run_in_threadpool(self._holder, secret_in(scope))
         if holder:
             self._pace.take(holder[1].id, self._platform.options.rate)
             scope.setdefault("state", {})["holder"] = holder
-            return
+            return None
         self._pace.take((scope.get("client") or [""])[0], min(_STRANGERS_RATE, self._platform.options.rate))
         if scope["path"] not in OPEN:
             raise RefusalError(401, "log in, and give the token as in Authorization: Bearer TOKEN")
+
+    async def _admit_agent(self, scope: Scope) -> None:
+        def find() -> Agent | None:
+            with self._platform.sessions() as db:
+                return agent_with(db, secret_in(scope), Headers(scope=scope).get(JOIN_HEADER, ""))
+
+        agent = scope.setdefault("state", {})["agent"] = await run_in_threadpool(find)
+        self._pace.take(f"agent {agent.id}" if agent else (scope.get("client") or [""])[0], _STRANGERS_RATE)
+        if not agent:
+            raise RefusalError(401, "it knows no such agent. A token works once, and for a week")
+        if not agent.name:
+            raise RefusalError(REVOKED, "this agent has been revoked. Its pipelines have stopped, and their data stays")
 
     def _holder(self, secret: str) -> tuple[User, Token] | None:
         with self._platform.sessions() as db:

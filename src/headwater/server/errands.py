@@ -2,6 +2,7 @@
 
 import inspect
 import resource
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,12 +21,14 @@ from headwater.connectors.imports.base import Import
 from headwater.core.errors import HeadwaterError
 from headwater.flow import registry
 from headwater.flow.flow import Flow
+from headwater.fog.cutting import is_for_gateways
 from headwater.graph import rdf
 from headwater.learners.stored import About, erase_from_models
 from headwater.live.erasing import erase as erase_key
 from headwater.live.targets import check_sinks
 from headwater.server import views
 from headwater.server.answers import MOST_ROWS, Format, encoded
+from headwater.server.fog.checking import check_cut
 from headwater.store.checkpoint import read_checkpoint
 from headwater.store.folder import StateFolder
 from headwater.store.models import ModelStore
@@ -48,6 +51,8 @@ def check(given: Any, kind: str, file: str | None, lines: list[Any]) -> dict[str
     job = msgspec.convert(given, Job)
     places = {tuple(place): line for place, line in lines}
     flow = Flow(job.flow, job.path, Path(file) if file else None, places, fence=job.fence)
+    if is_for_gateways(flow):
+        raise HeadwaterError("it has something private, or placed at the edge. Deploy it to a `site` or a `label`")
     for name, source in flow.sources.items():
         own = "import" if issubclass(source.code, Import) else "stream" if source.type == "pushed" else "pipeline"
         with flow.blame("source", name):
@@ -150,5 +155,5 @@ def add_model(folder: str, name: str, file: str) -> int:
 
 
 if __name__ == "__main__":
-    functions = (check, operators, view, sql, sparql, erase, models, erase_models, add_model)
-    Parent().serve({"ready": lambda: None} | {function.__name__: function for function in functions})
+    functions = (check, check_cut, operators, view, sql, sparql, erase, models, erase_models, add_model)
+    Parent(int(sys.argv[1])).serve({"ready": lambda: None} | {function.__name__: function for function in functions})

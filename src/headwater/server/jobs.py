@@ -34,6 +34,10 @@ class OrgFolder:
     def models(self) -> Path:
         return self.path / "models"
 
+    def part(self, pipeline: int, *site_and_part: str) -> Path:
+        """Of a site's step that runs in the cloud."""
+        return self.path.joinpath("parts", str(pipeline), *site_and_part)
+
     def certificates(self, connection: int) -> Path:
         return self.path / "certificates" / str(connection)
 
@@ -59,7 +63,11 @@ def tables_of(document: Mapping[str, Any]) -> list[str]:
 def _with_stores(document: Mapping[str, Any]) -> Any:
     """Its sinks. Unless it says what to store, all steps are stored, so that there are results to serve."""
     sinks, parts = document.get("sinks") or {}, list(components(document))
-    if not isinstance(sinks, dict) or any((role, own.get("type")) == ("sink", "store") for role, _, own in parts):
+    if (
+        "part" in document
+        or not isinstance(sinks, dict)
+        or any((role, own.get("type")) == ("sink", "store") for role, _, own in parts)
+    ):
         return sinks
     stores = {name: {"type": "store", "input": name} for role, name, _ in parts if role == "step"}
     for name in stores.keys() & sinks.keys():
@@ -88,7 +96,7 @@ def fence_of(org: Org, folder: OrgFolder) -> Fence:
     return Fence(str(folder.runs), int(limits.memory), addresses=limits.addresses)
 
 
-def job_of(db: Session, org: Org, folder: OrgFolder, run: Item, version: Mapping[str, Any]) -> Job:
+def job_of(db: Session, org: Org, folder: OrgFolder, run: Item, version: Mapping[str, Any], stores: bool = True) -> Job:
     items = db.scalars(select(Item).where(Item.org == org.id, Item.space.in_(["connection", "operator"]))).all()
     known = {(item.space, item.name): item for item in items}
     flow, uses, paths = {**version["document"]}, [], {"models": str(folder.models)}
@@ -103,7 +111,7 @@ def job_of(db: Session, org: Org, folder: OrgFolder, run: Item, version: Mapping
             uses.append(hashlib.sha256(repr(item.content).encode()).hexdigest())
     for item in items:
         paths |= {_file(item, name): str(folder.certificates(item.id) / name) for name in CERTIFICATES}
-    flow |= {"sinks": _with_stores(flow)}
+    flow |= {"sinks": _with_stores(flow)} if stores else {}
     if run.content.get("devices") and isinstance(own := flow.get("devices") or {}, dict):
         flow["devices"] = run.content["devices"] | own
     # All secrets, since after a crash the flow from before an edit has to finish its work.

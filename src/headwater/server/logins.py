@@ -8,13 +8,14 @@ from functools import cache
 from typing import Any
 
 from pwdlib import PasswordHash
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
-from headwater.server.tables import Token, User
+from headwater.server.tables import Agent, Token, User
 
 SHORTEST_PASSWORD = 10
 
+_SHORTEST_SECRET = 32
 _hasher = PasswordHash.recommended()
 _hashing = threading.Semaphore(2)  # each hash takes 64 MB
 
@@ -43,7 +44,7 @@ def new_token(db: Session, user: User, label: str, grant: dict[str, Any], second
     secret = f"hw_{secrets.token_urlsafe(32)}"
     db.execute(delete(Token).where(Token.expires < time.time()))
     token = Token(
-        user=user.id, digest=_digest(secret), label=label, grant=grant, expires=seconds and time.time() + seconds
+        user=user.id, digest=digest(secret), label=label, grant=grant, expires=seconds and time.time() + seconds
     )
     db.add(token)
     db.flush()
@@ -51,11 +52,27 @@ def new_token(db: Session, user: User, label: str, grant: dict[str, Any], second
 
 
 def holder_of(db: Session, secret: str) -> tuple[User, Token] | None:
-    found = db.execute(select(User, Token).join(Token, Token.user == User.id).filter_by(digest=_digest(secret))).first()
+    found = db.execute(select(User, Token).join(Token, Token.user == User.id).filter_by(digest=digest(secret))).first()
     return (found[0], found[1]) if found and (found[1].expires or float("inf")) > time.time() else None
 
 
-def _digest(secret: str) -> str:
+def agent_with(db: Session, secret: str, token: str) -> Agent | None:
+    """With a token that is still good, the secret becomes that agent's. One that has been revoked may join anew."""
+    known = db.scalar(select(Agent).filter_by(digest=digest(secret), expires=None))
+    invited = (Agent.digest == digest(token), Agent.expires > time.time(), Agent.name.is_not(None))
+    if (
+        token
+        and len(secret) >= _SHORTEST_SECRET
+        and not (known and known.name)
+        and db.scalar(select(Agent).where(*invited))
+    ):
+        db.execute(delete(Agent).filter_by(digest=digest(secret), name=None))
+        known = db.scalar(update(Agent).where(*invited).values(digest=digest(secret), expires=None).returning(Agent))
+        db.commit()
+    return known
+
+
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 

@@ -16,6 +16,8 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from headwater.core.errors import HeadwaterError
 from headwater.server.database import open_database
+from headwater.server.fog.hub import Hub
+from headwater.server.fog.planning import Duties
 from headwater.server.jobs import STREAMS, OrgFolder, job_of
 from headwater.server.newest import Newest
 from headwater.server.pace import Pace
@@ -37,6 +39,8 @@ class Options:
     query_seconds: float = 10
     rate: float = 200
     """Requests a second for one token."""
+    patience: float = 60
+    """The seconds for which an agent may be overloaded or lost, or an update unwell."""
 
 
 class Platform:
@@ -54,8 +58,9 @@ class Platform:
         shutil.rmtree(self.scratch, ignore_errors=True)
         (self.scratch / "home").mkdir(parents=True)
         self.recorder = Recorder(self.sessions, folder)
-        self.supervisor = Supervisor(self.scratch / "home", self.recorder.log, ready=("", STREAMS))
+        self.supervisor = Supervisor(self.scratch / "home", self._log, ready=("", STREAMS))
         self.sandboxes = Sandboxes(self.scratch / "home")
+        self.hub = Hub(self)
         self.recorder.start(self.supervisor)
         with self.sessions() as db:
             for org in db.scalars(select(Org)).all():
@@ -83,6 +88,8 @@ class Platform:
     def job(self, db: Session, org: Org, run: Item) -> Job:
         version = self.version(db, run)
         assert version
+        if "places" in run.content:
+            return Duties(db, org, self.folder_of(org.id), run, version.content, version.number).of_cloud().job
         return job_of(db, org, self.folder_of(org.id), run, version.content)
 
     def is_full(self, org: Org) -> bool:
@@ -90,7 +97,10 @@ class Platform:
 
     def sync(self, db: Session, org: Org, runs: Iterable[Item] | None = None, relearn: bool = False) -> None:
         """Make some of an organisation's runs, or all, do what the database says."""
-        for run in db.scalars(select(Item).filter_by(org=org.id, space="run")).all() if runs is None else runs:
+        chosen = db.scalars(select(Item).filter_by(org=org.id, space="run")).all() if runs is None else list(runs)
+        if runs is None or any("places" in run.content for run in chosen):
+            self.hub.refresh(db, org)
+        for run in (run for run in chosen if "places" not in run.content):
             if not run.content["running"] or (self.is_full(org) and run.content["kind"] != "stream"):
                 self.supervisor.stop(run.id)
                 continue
@@ -128,6 +138,11 @@ class Platform:
         self.sandboxes.close()
         self.recorder.close()
         self.engine.dispose()
+
+    def _log(self, job: int, level: str, text: str) -> None:
+        if duty := self.hub.host.duty_of(job) if job < 0 else None:
+            job, text = duty.address.pipeline, f"{duty.address.site}: {text}"
+        self.recorder.log(job, level, text)
 
     def _is_starting(self, run: Item) -> bool:
         """One that waits for a first row has nothing to give, unless that has just come."""

@@ -1,5 +1,6 @@
 """Starting a server, and what is done to its folder while none runs."""
 
+import asyncio
 import logging
 import os
 import secrets
@@ -8,8 +9,8 @@ import socket
 import ssl
 import tarfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from ipaddress import ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,13 +20,18 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from headwater.core.errors import HeadwaterError
+from headwater.core.fence import is_loopback
+from headwater.fog.line import PING_SECONDS, SILENT_SECONDS
 from headwater.server.app import make_app
 from headwater.server.database import FILE, open_database
+from headwater.server.fog.balancing import keep_balanced
 from headwater.server.logins import hashed, set_password
 from headwater.server.platform import Options, Platform
 from headwater.server.routes.accounts import FIRST_PASSWORD
 from headwater.server.tables import Deed, Member, Org, User
 from headwater.store.staging import write_durably
+
+_THREADS = 64  # for agents' files, and for what waits for an organisation's lock
 
 logger = logging.getLogger("headwater")
 
@@ -33,7 +39,7 @@ logger = logging.getLogger("headwater")
 def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, plain: bool, options: Options) -> None:
     """Until Ctrl-C or SIGTERM. With `plain`, it may listen beyond loopback without TLS."""
     folder = folder.resolve()
-    if not (tls or plain or _is_loopback(host)):
+    if not (tls or plain or is_loopback(host)):
         raise HeadwaterError(
             "passwords would cross the network unencrypted. "
             "Give --certificate and --key; or, behind a proxy that has TLS, --plain"
@@ -56,17 +62,29 @@ def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, pla
                 proxy_headers=plain,
                 lifespan="off",
                 ws_max_size=10_000,
+                ws_ping_interval=PING_SECONDS,
+                ws_ping_timeout=SILENT_SECONDS,
                 timeout_graceful_shutdown=5,
-                limit_concurrency=2000,
+                limit_concurrency=10_000,
             )
             address = f"[{host}]" if ":" in host else host
             logger.info(f"serving at http{'s' * bool(tls)}://{address}:{listener.getsockname()[1]}")
             if (folder / FIRST_PASSWORD).exists():
                 logger.info(f'log in as "admin". Until you change it, the password is in {folder / FIRST_PASSWORD}')
-            server = uvicorn.Server(config)
             with _signals_absorbed():
-                server.run([listener])
+                asyncio.run(_serve(uvicorn.Server(config), listener, platform))
             logger.info("stopping the pipelines")
+
+
+async def _serve(server: uvicorn.Server, listener: socket.socket, platform: Platform) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    platform.hub.open()
+    balancing = asyncio.create_task(keep_balanced(platform.hub, platform.options.patience))
+    try:
+        await server.serve([listener])
+    finally:
+        balancing.cancel()
+        platform.hub.close()
 
 
 def restore(backup: Path, folder: Path) -> None:
@@ -107,13 +125,6 @@ def _first_user(db: Session, folder: Path) -> None:
         db.add_all([user, org])
         db.flush()
         db.add(Member(org=org.id, user=user.id, role="owner"))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _listening(host: str, port: int) -> socket.socket:

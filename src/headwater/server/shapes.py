@@ -33,6 +33,7 @@ class Limits(Body):
     """Pipelines, streams and imports together."""
     devices: Number = 1_000_000
     """Those with metadata."""
+    agents: Number = 5000
     items: Number = 1000
     """Of each other kind, such as flows."""
     memory: Size = ByteSize(2 * 10**9)

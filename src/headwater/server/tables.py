@@ -67,6 +67,20 @@ class Item(Base):
     content: Mapped[dict[str, Any]]
 
 
+class Agent(Base):
+    __tablename__, __table_args__ = "agents", (UniqueConstraint("org", "name"), _IDS_FOR_GOOD)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    org: Mapped[int] = _owner("orgs")
+    name: Mapped[str | None]
+    """None once it has been revoked. The row stays, so that it can be told so."""
+    site: Mapped[str]
+    labels: Mapped[dict[str, Any]]
+    digest: Mapped[str] = mapped_column(unique=True)
+    expires: Mapped[float | None]
+    """Until it has joined, the digest is that of its token, which lasts this long. Then it is of its own secret."""
+    machine: Mapped[dict[str, Any]] = mapped_column(default=dict)
+
+
 class Version(Base):
     """Of a flow or a run."""
 

@@ -11,7 +11,7 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from headwater.store.staging import check_writable, flush_folder, write_durably
 from headwater.store.table import parts_of
 
 _PART = re.compile(r"[0-9a-f]{32}\.parquet")
+_PASSING = shutil.ignore_patterns("lock", ".*", "*.request", "status.json")
 
 
 class StateFolder:
@@ -29,7 +30,7 @@ class StateFolder:
         self.path, self.parts, self._checkpoint = path, path / "parts", path / "checkpoint.npz"
         self._description = path / "checkpoint.json"
         self.store, self.log, self.sinks = path / "store", path / "log", path / "sinks"
-        self.news = path / "news"
+        self.news, self.links = path / "news", path / "links"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @cached_property
@@ -49,8 +50,19 @@ class StateFolder:
         def copy(source: str, copied: str) -> None:
             (os.link if source.endswith((".parquet", ".npz")) else shutil.copy)(source, copied)
 
-        passing = shutil.ignore_patterns("lock", ".*", "*.request", "status.json")
-        shutil.copytree(self.path, target, ignore=passing, copy_function=copy)
+        shutil.copytree(self.path, target, ignore=_PASSING, copy_function=copy)
+
+    def freeze(self, target: Path) -> dict[str, int]:
+        """A copy at next to no cost, and its files' sizes. Its logs go on growing, and count only that far."""
+        sizes = {}
+
+        def link(source: str, copied: str) -> None:
+            with suppress(FileNotFoundError):  # a carrier may prune
+                (os.link if source.endswith((".parquet", ".npz", ".log")) else shutil.copy)(source, copied)
+                sizes[Path(copied).relative_to(target).as_posix()] = Path(copied).stat().st_size
+
+        shutil.copytree(self.path, target, ignore=_PASSING, copy_function=link)
+        return sizes
 
     def is_in_use(self) -> bool:
         from filelock import FileLock, Timeout

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from headwater.core.errors import DamagedError
-from headwater.store.staging import flush_folder, write_durably
+from headwater.store.staging import flush_folder, flush_to_disk, write_durably
 
 SEGMENT_BYTES = 8 * 2**20
 _HEADER = struct.Struct("<II")
@@ -82,9 +82,7 @@ class Log:
             self.rewind(end)
 
     def prune(self, before: int) -> None:
-        """Delete the segments that hold only earlier entries."""
-        for first in [first for first in _segments(self.folder) if first <= before][:-1]:
-            _path(self.folder, first).unlink()
+        prune_log(self.folder, before)
 
     def close(self) -> None:
         self._file.close()
@@ -193,6 +191,17 @@ def log_end(folder: Path) -> int:
     """The number of the next entry."""
     first = max(_segments(folder), default=0)
     return first + sum(1 for _ in Tail(folder, first).entries())
+
+
+def prune_log(folder: Path, before: int, spare: int = 0) -> None:
+    """Delete the segments that hold only earlier entries, but for the last few to `spare`."""
+    for first in [first for first in _segments(folder) if first <= before][: -1 - spare]:
+        _path(folder, first).unlink()
+
+
+def sync_log(folder: Path) -> None:
+    """For a reader that must rely on what it has read. The writer has synced all but the last segment."""
+    flush_to_disk(_path(folder, _segments(folder)[-1]))
 
 
 def rewrite_log(folder: Path, change: Callable[[bytes], bytes]) -> None:

@@ -1,5 +1,6 @@
 """Calls between a process and its child, in MessagePack over a pair of sockets."""
 
+import importlib
 import itertools
 import os
 import socket
@@ -41,6 +42,14 @@ class Child:
         self, module: str, home: str, on_note: Callable[..., None], files: tuple[int, ...] = (), connects: bool = False
     ) -> None:
         ours, theirs = socket.socketpair()
+        self._start(module, home, theirs, files, connects)
+        self._connection, self._on_note = Connection(ours.detach()), on_note
+        self._numbers, self._open = itertools.count(1), dict[int, Future[Any]]()
+        self._sending = ThreadPoolExecutor(1)  # so that a child which has stopped reading blocks no caller
+        self.gone = False
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _start(self, module: str, home: str, theirs: socket.socket, files: tuple[int, ...], connects: bool) -> None:
         kept = {
             name: value
             for name, value in os.environ.items()
@@ -58,11 +67,6 @@ class Child:
                 cwd=home,
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops it in order
             )
-        self._connection, self._on_note = Connection(ours.detach()), on_note
-        self._numbers, self._open = itertools.count(1), dict[int, Future[Any]]()
-        self._sending = ThreadPoolExecutor(1)  # so that a child which has stopped reading blocks no caller
-        self.gone = False
-        threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, name: str, *arguments: Any) -> Future[Any]:
         number = next(self._numbers)
@@ -106,9 +110,21 @@ class Child:
                 self._open.popitem()[1].set_exception(GoneError("its process has ended"))
 
 
+class Inside(Child):
+    """A module's `main` in a thread, for a machine that has no memory for a second process."""
+
+    def _start(self, module: str, home: str, theirs: socket.socket, files: tuple[int, ...], connects: bool) -> None:
+        main = importlib.import_module(module).main
+        threading.Thread(target=main, args=[theirs.detach(), *map(os.dup, files)], daemon=True).start()
+
+    def kill(self) -> None:
+        """A thread cannot be killed. The process ends as a crash would end it."""
+        os._exit(1)
+
+
 class Parent:
-    def __init__(self) -> None:
-        self._connection, self._lock = Connection(int(sys.argv[1])), threading.Lock()
+    def __init__(self, descriptor: int) -> None:
+        self._connection, self._lock = Connection(descriptor), threading.Lock()
 
     def note(self, *value: Any) -> None:
         self._send(_NOTE, 0, value)

@@ -23,6 +23,8 @@ class Job(msgspec.Struct):
     pool: str = ""
     """Only jobs of one pool share a process."""
     relearn: bool = False
+    publishes: bool = True
+    """Whether other runs can follow its tables."""
 
     @property
     def path(self) -> Path:

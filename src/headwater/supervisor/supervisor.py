@@ -18,7 +18,7 @@ import psutil
 
 from headwater.core.errors import HeadwaterError
 from headwater.live.status import Status
-from headwater.supervisor.channel import Child, GoneError
+from headwater.supervisor.channel import Child, GoneError, Inside
 from headwater.supervisor.job import MOST_JOBS, Job
 
 _LOOK_SECONDS, _SPARE_SECONDS = 0.1, 1
@@ -68,9 +68,16 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, home: Path, on_log: Callable[[int, str, str], None], ready: Collection[str] = ()) -> None:
-        """`on_log` gets a job's id, a level and a text. For the pools in `ready`, a worker with room always waits."""
-        self._home, self._on_log, self._ready = home, on_log, ready
+    def __init__(
+        self, home: Path, on_log: Callable[[int, str, str], None], ready: Collection[str] = (), inside: bool = False
+    ) -> None:
+        """`on_log` gets a job's id, a level and a text. For the pools in `ready`, a worker with room always waits.
+
+        With `inside` there is one worker, in this process.
+        """
+        self._home, self._on_log, self._ready, self._inside = home, on_log, ready, inside
+        self.on_departures: Callable[[int, list[str]], None] = lambda job, lanes: None
+        """Told of a job's links that have something new."""
         self._standings: dict[int, Standing] = {}
         self._workers: list[_Worker] = []
         self._changed, self._closing, self._partings = threading.Condition(), False, 0
@@ -160,7 +167,7 @@ class Supervisor:
                     logging.getLogger("headwater").exception("the supervisor has failed, and goes on")
                     self._changed.wait(_SPARE_SECONDS)
                 self._changed.wait(_LOOK_SECONDS)
-            for worker in self._workers:
+            for worker in () if self._inside else self._workers:
                 worker.child.kill()
 
     def _steer(self, own: Standing) -> None:
@@ -194,17 +201,21 @@ class Supervisor:
         for worker in self._workers:
             if worker.company == company and len(worker.places) + room <= MOST_JOBS and not worker.child.gone:
                 return worker
+        if self._inside and self._workers:
+            raise HeadwaterError(f"an agent runs {MOST_JOBS} parts of pipelines at most")
         self._home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as file:
             file.truncate(MOST_JOBS)
-            child = Child("headwater.supervisor.worker", str(self._home), self._noted, (file.fileno(),), connects=True)
+            child = (Inside if self._inside else Child)(
+                "headwater.supervisor.worker", str(self._home), self._noted, (file.fileno(),), connects=True
+            )
             self._workers.append(_Worker(company, child, mmap.mmap(file.fileno(), MOST_JOBS)))
-        if company == "":
+        if company == "" and not self._inside:
             child.call("warm_up")
         return self._workers[-1]
 
     def _keep_spares(self) -> None:
-        if time.monotonic() < self._next_spares:
+        if time.monotonic() < self._next_spares or self._inside:
             return
         self._next_spares = time.monotonic() + _SPARE_SECONDS
         spares = [self._with_room(pool, _SPARE_ROOM) for pool in self._ready if not self._closing]
@@ -217,7 +228,7 @@ class Supervisor:
         if worker.child.gone:
             self._workers = [other for other in self._workers if other is not worker]
             self._bury(worker)
-        elif jobs:
+        elif jobs and not self._inside:
             states = sum(own.status.memory for own in jobs if own.status)
             with suppress(psutil.Error):
                 used = psutil.Process(worker.child.process.pid).memory_info().rss
@@ -259,8 +270,8 @@ class Supervisor:
         self._changed.notify_all()
 
     def _noted(self, what: str, *values: Any) -> None:
-        if what == "log":
-            self._on_log(*values)
+        if what != "statuses":
+            (self._on_log if what == "log" else self.on_departures)(*values)
             return
         for job, fields in values[0].items():
             if own := self._standings.get(job):

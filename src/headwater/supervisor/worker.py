@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from headwater.connectors.pushed import Inbox
 from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart
 from headwater.flow.flow import Flow
+from headwater.live.links.receiving import Offer, Receipt
 from headwater.live.run import LiveOptions, LiveRun
+from headwater.live.startup import links_of
 from headwater.live.status import Status
-from headwater.store.folder import StateFolder
 from headwater.supervisor.channel import GoneError, Parent
 from headwater.supervisor.job import MOST_JOBS, Job
 
@@ -33,15 +35,22 @@ _current = ContextVar[int]("job", default=0)
 class _Running:
     _stage = ""
 
-    def __init__(self, job: Job, on_rest: Callable[[bool], None], tell: Callable[[Status], None]) -> None:
-        """`tell` hears of each new stage at once."""
+    def __init__(self, job: Job, on_rest: Callable[[bool], None], note: Callable[..., None]) -> None:
+        """The supervisor hears of each new stage at once."""
 
         def show(status: Status) -> None:
             if status.stage != self._stage:
                 self._stage = status.stage
-                tell(status)
+                note("statuses", {job.id: status})
 
-        self.options = LiveOptions(job.path, relearn=job.relearn, show=show, publishes=True, on_rest=on_rest)
+        self.options = LiveOptions(
+            job.path,
+            relearn=job.relearn,
+            show=show,
+            publishes=job.publishes,
+            on_rest=on_rest,
+            announce=partial(note, "departures", job.id),
+        )
         self.run = LiveRun(Flow(job.flow, job.path, fence=job.fence), self.options)
         self.ended = Future[str | None]()
         """With the error that has ended it."""
@@ -62,9 +71,7 @@ class Worker(logging.Handler):
             self._busy[place] = not resting
 
         job = msgspec.convert(given, Job)
-        running = self._running[job.id] = _Running(
-            job, on_rest, lambda status: self._parent.note("statuses", {job.id: status})
-        )
+        running = self._running[job.id] = _Running(job, on_rest, self._parent.note)
         threading.Thread(target=self._work, args=[job, running, on_rest], daemon=True, name=f"job {job.id}").start()
         return running.ended
 
@@ -84,13 +91,22 @@ class Worker(logging.Handler):
             time.sleep(0.05)
         raise GoneError("it is starting")
 
+    def offer(self, job: int, offer: Any) -> Future[Receipt]:
+        if not (links := links_of(self._find(job).run.feeds)):
+            raise GoneError("it is starting")
+        return links.offer(msgspec.convert(offer, Offer))
+
     def write(self, job: int) -> Future[None]:
         run = self._find(job).run
         return run.between_turns(run.write)
 
     def copy(self, job: int, target: str) -> Future[None]:
         run = self._find(job).run
-        return run.between_turns(lambda: StateFolder(run.options.state).copy_to(Path(target)))
+        return run.between_turns(lambda: run.folder.copy_to(Path(target)))
+
+    def freeze(self, job: int, target: str) -> Future[dict[str, int]]:
+        run = self._find(job).run
+        return run.between_turns(lambda: run.folder.freeze(Path(target)))
 
     def report(self) -> None:
         while True:
@@ -108,6 +124,10 @@ class Worker(logging.Handler):
         error = None
         try:
             running.run.run()
+            while running.run.is_outdated and not running.options.stop.is_set():
+                running.options.relearn = False
+                running.run = LiveRun(running.run.flow, running.options)
+                running.run.run()
         except HeadwaterError as mistake:
             error = str(mistake)
         except MemoryError:
@@ -135,17 +155,17 @@ def warm_up() -> None:
         backtest(flow, Options(threads=1, every_step=True))
 
 
-def main() -> None:
+def main(channel: int, busy: int) -> None:
     gc.set_threshold(50_000)
-    parent = Parent()
-    worker = Worker(parent, mmap.mmap(int(sys.argv[2]), MOST_JOBS))
+    parent = Parent(channel)
+    worker = Worker(parent, mmap.mmap(busy, MOST_JOBS))
     logging.getLogger("headwater").setLevel(logging.INFO)
     logging.getLogger("headwater").addHandler(worker)
     threading.Thread(target=worker.report, daemon=True).start()
     with compiling_apart():
-        calls = {name: getattr(worker, name) for name in ("run", "stop", "push", "write", "copy")}
+        calls = {name: getattr(worker, name) for name in ("run", "stop", "push", "offer", "write", "copy", "freeze")}
         parent.serve(calls | {"warm_up": warm_up})
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

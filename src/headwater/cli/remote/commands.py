@@ -3,8 +3,10 @@
 import json
 import re
 import sys
+import textwrap
 import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -64,9 +66,37 @@ def deploy(client: Client, given: Namespace) -> None:
     flow, org = re.sub("[^a-z0-9_-]+", "-", given.flow.stem.lower()).strip("-_"), org_of(client)
     stored = client.ask("PUT", f"/orgs/{org}/flows/{flow}", json={"text": given.flow.read_text(encoding="utf-8-sig")})
     given_too = {"parameters": parameters(tuple(given.set)), "memory": given.memory}
+    given_too |= {name: getattr(given, name) for name in ("site", "label", "devices", "rate")}
     wanted = {"flow": flow, "version": stored["version"]} | {name: own for name, own in given_too.items() if own}
-    made = client.ask("PUT", f"/orgs/{org}/pipelines/{given.name or flow}", json=wanted)
-    print(json.dumps(made) if given.json else f'Pipeline "{made["name"]}", version {made["version"]}: {made["stage"]}')
+    plan = client.ask("POST", (path := f"/orgs/{org}/pipelines/{given.name or flow}") + "/plan", json=wanted)
+    if given.plan and given.json:
+        return print(json.dumps(plan))
+    for line in (
+        _plan_lines(plan) if plan else ["It has no `site` or `label`, so all of it runs on the server."] * given.plan
+    ):
+        print(printable(line), file=sys.stdout if given.plan else sys.stderr)
+    if given.plan:
+        return None
+    made = client.ask("PUT", path, json=wanted)
+    return print(
+        json.dumps(made) if given.json else f'Pipeline "{made["name"]}", version {made["version"]}: {made["stage"]}'
+    )
+
+
+def _plan_lines(plan: list[dict[str, Any]]) -> Iterator[str]:
+    """Sites that are placed alike are shown once."""
+    alike: dict[tuple[str, bool], list[dict[str, Any]]] = {}
+    for part in plan:
+        alike.setdefault((part["part"], part["host"] == "cloud"), []).append(part)
+    if len(plan) == 1:
+        yield "No agent that has joined is at its site, or has its label. It starts there once one does."
+    for first, *more in alike.values():
+        where = "in the cloud" if first["host"] == "cloud" else f"on {first['host']}"
+        site = f" for {first['site']}" * bool(first["site"]) + f", and likewise for {len(more):,} more" * bool(more)
+        yield f"{first['part']}: {where}{site}"
+        yield f"  runs   {', '.join(first['runs']) or 'nothing'}"
+        yield from (f"  sends  {sent}" for sent in first["sends"])
+        yield from textwrap.wrap(first["why"], 110, initial_indent="  why    ", subsequent_indent=" " * 9)
 
 
 def push(client: Client, given: Namespace) -> None:
@@ -136,6 +166,11 @@ _EVERYDAY: dict[Any, dict[str, dict[str, Any]]] = {
         "--name": {"help": "of the pipeline; by default the file's"},
         "--set": {"action": "append", "default": [], "metavar": "NAME=VALUE", "help": "a parameter; repeatable"},
         "--memory": {"help": "the most that its state may take, like 1GB"},
+        "--site": {"help": "run it with the gateways of this site"},
+        "--label": {"help": "run it at every site where an agent has this label"},
+        "--devices": {"type": int, "help": "for placing `auto` steps: about how many a site has; by default 50"},
+        "--rate": {"type": float, "help": "likewise, its readings a second; by default 5"},
+        "--plan": {"action": "store_true", "help": "only show where its parts would run, and why"},
     },
     push: {
         "stream": {},

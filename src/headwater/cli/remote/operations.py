@@ -15,7 +15,7 @@ from headwater.cli.terminal import printable, show_table
 from headwater.core.errors import HeadwaterError
 from headwater.flow.document import dump_document, parse_document
 
-_WHOLE = ("text", "problems", "detail", "columns", "steps", "limits", "wanted", "attributes")
+_WHOLE = ("text", "problems", "detail", "columns", "steps", "limits", "wanted", "attributes", "why")
 _BINARY = "application/octet-stream"
 
 

@@ -53,6 +53,7 @@ class Combine(Operator):
         """For how long after its last row a device is missed and, per message, its value is used."""
 
     crosses_keys = True
+    summarises = True
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]

@@ -75,6 +75,8 @@ class Detect(Operator):
         at_end: bool = False
         """When the data ends, repeat each open event, still without an `end`, as it then stands."""
 
+    summarises = True
+
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         schema.require_readings()

@@ -50,6 +50,7 @@ class Health(Operator):
         """When the data ends, repeat each open event with its present `detail` and `score`."""
 
     crosses_keys = True
+    summarises = True
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]

@@ -51,6 +51,7 @@ class Shortlist(Operator):
             return {self.input: "input"} | {name: "others" for name in self.others if name != self.input}
 
     layout = {"due": TIMER, "memory": Objects(), "said": Fixed(np.int64, start=ALWAYS)}
+    summarises = True
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         for name, setting in settings.reads().items():

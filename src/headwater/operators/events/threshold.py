@@ -61,6 +61,8 @@ class Threshold(Operator):
         silence: PositiveLength | None = None
         """An event opens when a device has sent no value for this long, unless its source has `reports: on_change`."""
 
+    summarises = True
+
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         schema.require_readings()

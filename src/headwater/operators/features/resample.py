@@ -57,6 +57,8 @@ class Resample(Operator):
         """A longer gap between readings gets no buckets and no interpolation. By default 14 days, or
         100 buckets if that is longer; for a state or a counter, 400 days. It is at most two million buckets."""
 
+    summarises = True
+
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         schema.require_readings()

@@ -57,6 +57,8 @@ class Forecast(UsesSides):
         features: Several[str] | None = None
         """For another `model`: [features and groups of them](models.md#in-forecasts). By default, all."""
 
+    summarises = True
+
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         target, self.rules = target_of(settings, schema), _rules(settings, schema)

@@ -61,6 +61,8 @@ class PeriodEnd(UsesSides):
         every: PositiveLength | None = None
         """How often to issue. By default daily or, with `until: day` and no `at`, hourly."""
 
+    summarises = True
+
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         schema = inputs[settings.input]
         every = settings.every or ("1h" if settings.until == "day" and not settings.at else "1d")

@@ -50,6 +50,7 @@ class Total(Operator):
     crosses_keys = True
     patience = HOUR
     layout = {"times": Ragged(), "interval": Fixed(interval.INTERVAL), "skipped": Fixed(np.int64)}
+    summarises = True
 
     def __init__(self, settings: Settings, inputs: Mapping[str, Schema], context: Context) -> None:
         forecasts, actuals = (inputs[name] for name in settings.reads())

@@ -58,7 +58,13 @@ def _copy_all(caller: Caller, target: Path) -> None:
                 _copy_run(caller, runs[name], target / (folder.runs / name).relative_to(platform.folder))
             if folder.path.exists():
                 others = {"ignore": lambda at, _: ["runs"] * (at == str(folder.path)), "dirs_exist_ok": True}  # noqa: B023
-                shutil.copytree(folder.path, target / folder.path.relative_to(platform.folder), **others)  # type: ignore[arg-type]
+                parts = [
+                    own.job.id
+                    for own in platform.hub.host.duties.values()
+                    if own.address.site and own.job.path.is_relative_to(folder.path)
+                ]
+                with platform.supervisor.holding(parts):
+                    shutil.copytree(folder.path, target / folder.path.relative_to(platform.folder), **others)  # type: ignore[arg-type]
         with closing(sqlite3.connect(platform.folder / FILE)) as live, closing(sqlite3.connect(target / FILE)) as copy:
             live.backup(copy)
 

@@ -1,6 +1,7 @@
 """Devices' metadata, and erasing all that is known of one."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
@@ -11,8 +12,10 @@ from sqlalchemy.dialects.sqlite import insert
 from headwater.core.errors import HeadwaterError
 from headwater.core.keys import KEYLESS
 from headwater.flow.devices import check_devices
+from headwater.flow.part import CLOUD, prefix_of
+from headwater.fog.orders import Address
 from headwater.net.posts import RefusalError
-from headwater.server.access import Asking
+from headwater.server.access import Asking, Caller
 from headwater.server.shapes import Body, Count, Name
 from headwater.server.tables import Item, Line
 from headwater.supervisor.channel import GoneError
@@ -64,6 +67,26 @@ def devices_set(caller: Asking, org: Name, body: Devices) -> None:
         caller.check_quota(found, "device")
 
 
+def _erase_at_sites(caller: Caller, run: Item, key: str) -> Iterator[str]:
+    """Before the cloud's part, so that nothing is sent up again. It yields what has failed."""
+    hub = caller.platform.hub
+    spread = hub.spreads.get(run.id)
+    for site in spread.places if spread else ():
+        assert spread
+        if key.startswith(prefix := prefix_of(site) * spread.is_fleet):
+            for address in (Address(run.id, site, part) for part in spread.cut.shares if part != CLOUD):
+                try:
+                    if (host := spread.host_of(site, address.part)) != CLOUD:
+                        hub.wait_for(hub.line_to(run.org, site, host).call("erase", address, key.removeprefix(prefix)))
+                    elif duty := hub.host.duties.get(address):
+                        with caller.platform.supervisor.holding([duty.job.id]):
+                            caller.errand(_ERASE_SECONDS, "erase", duty.job, key.removeprefix(prefix))
+                    else:
+                        raise HeadwaterError("start the pipeline first")
+                except (HeadwaterError, RefusalError, GoneError) as error:
+                    yield f'"{run.name}" at "{site}": {error}'
+
+
 @router.delete("/orgs/{org}/devices/{key:path}")
 def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
     """Erase a device's metadata, readings, results, state and stored models. All runs pause meanwhile."""
@@ -71,7 +94,8 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
     if key == KEYLESS:
         raise RefusalError(422, f'"{KEYLESS}" stands for the rows of no device')
     with caller.changing(found, "erase a device"):
-        runs, failures, rows = caller.items(found, "run"), [], {}
+        runs, rows = caller.items(found, "run"), {}
+        failures = [failure for run in runs for failure in _erase_at_sites(caller, run, key)]
         with platform.supervisor.holding([run.id for run in runs]):
             db.execute(delete(Item).filter_by(org=found.id, space="device", name=key))
             for run in runs:

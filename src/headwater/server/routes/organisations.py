@@ -89,6 +89,7 @@ def dissolve(caller: Caller, org: Org) -> None:
     with platform.lock(org.id):
         for run in caller.items(org, "run"):
             platform.supervisor.stop(run.id, forget=True)
+        platform.hub.forget(org.id)
         shutil.rmtree(platform.folder_of(org.id).path, ignore_errors=True)
         caller.db.delete(org)
         caller.commit()

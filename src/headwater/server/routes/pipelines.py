@@ -21,8 +21,11 @@ from headwater.net import posts
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
 from headwater.server.deploying import checked, deploy
+from headwater.server.fog.planning import spread_of
+from headwater.server.routes.agents import Word
 from headwater.server.routes.models import body_of
 from headwater.server.routes.runs import RunInFull, shown
+from headwater.server.routes.sites import PartPlanned, planned
 from headwater.server.shapes import Body, Limits, Name, Number, RunKind, Size
 from headwater.supervisor.channel import GoneError
 
@@ -50,6 +53,14 @@ class PipelineWanted(RunWanted):
     version: Number | None = None
     """By default, its last."""
     parameters: dict[str, Any] = {}
+    site: Word | None = None
+    """To run with the gateways of one site."""
+    label: Word | None = None
+    """To run at every site where an agent has this label. In the cloud, keys are then like `site/key`."""
+    devices: Annotated[int, Field(ge=1, le=10**7)] = 50
+    """For placing `auto` steps before they have run: about how many a site has."""
+    rate: Annotated[float, Field(gt=0, le=10**7)] = 5
+    """Likewise, its readings a second."""
 
 
 class SourceWanted(RunWanted):
@@ -73,7 +84,10 @@ def _with_earlier(caller: Caller, org: str, name: str, body: Wanted, *lasting: s
 
 
 def _from_flow(caller: Caller, org: str, run: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
-    body = _with_earlier(caller, org, run, body, "memory", "parameters")
+    where = () if {"site", "label"} & body.model_fields_set else ("site", "label")
+    body = _with_earlier(caller, org, run, body, "memory", "parameters", "devices", "rate", *where)
+    if body.site and body.label:
+        raise HeadwaterError("give a `site` or a `label`, and not both")
     owner, _, name = body.flow.rpartition("/")
     version = caller.version(caller.readable(owner or org, "flow", name, run)[0], body.version)
     document, lines = parse_document(version.content["text"].encode(), Path(name))
@@ -96,7 +110,19 @@ def pipelines_set(caller: Asking, org: Name, name: Name, body: PipelineWanted) -
 @router.post("/orgs/{org}/pipelines/{name}/check")
 def pipelines_check(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> dict[str, list[str] | None]:
     """Check what such a pipeline would be, and list each step's columns as far as they are known."""
-    return checked(caller, caller.org(org, "edit", name), name, "pipeline", *_from_flow(caller, org, name, body))[1]
+    return checked(
+        caller, caller.org(org, "edit", name), name, "pipeline", *_from_flow(caller, org, name, body)
+    ).columns
+
+
+@router.post("/orgs/{org}/pipelines/{name}/plan")
+def pipelines_plan(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> list[PartPlanned]:
+    """Say where the parts of such a pipeline would run, and why. Without gateways there is nothing to say."""
+    found, (version, file, lines) = caller.org(org, "edit", name), _from_flow(caller, org, name, body)
+    if not (version["wanted"]["site"] or version["wanted"]["label"]):
+        return []
+    version, content, _ = checked(caller, found, name, "pipeline", version, file, lines)
+    return list(planned(spread_of(caller.platform.hub.roster, found.id, name, content, version)))
 
 
 @router.put("/orgs/{org}/imports/{name}")

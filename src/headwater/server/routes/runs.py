@@ -11,6 +11,7 @@ from sqlalchemy import select
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
 from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks
+from headwater.server.routes.sites import problems_at_sites
 from headwater.server.shapes import Body, Count, Name, Number, RunKind, moment
 from headwater.server.tables import Item, Line, Org, Sample
 
@@ -96,6 +97,8 @@ def shown(caller: Caller, run: Item) -> RunInFull:
     elif not own or not own.wanted or own.error:
         stage, problems = "failed", [own.error if own and own.error else "it cannot be started. See its log"]
         stage = "waiting" if "it waits for" in problems[0] else stage
+    if run.content["running"] and run.id in platform.hub.spreads:
+        problems += problems_at_sites(platform.hub, run.id)
     return RunInFull(
         name=run.name,
         kind=run.content["kind"],
@@ -134,6 +137,8 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
         run = caller.item(found, "run", name)
         devices = devices_for(caller, found, run.content["kind"], caller.version(run).content["document"])
         run.content = run.content | {"running": True, "devices": devices}
+        if "places" in run.content:
+            run.content |= {"starts": run.content["starts"] + 1, "relearns": run.content["relearns"] + body.relearn}
         caller.commit()
         if (own := caller.platform.supervisor.standing(run.id)) and own.error:
             caller.platform.supervisor.stop(run.id)
@@ -170,11 +175,13 @@ def runs_delete(caller: Asking, org: Name, name: Name) -> None:
     platform = caller.platform
     with caller.changing(found := caller.org(org, "edit", name), "delete", name):
         check_unused(caller, found, run := caller.item(found, "run", name))
+        platform.hub.forget(found.id, run.id)
         platform.supervisor.stop(run.id, forget=True)
         if (state := platform.state_of(run)).path.exists():
             shutil.rmtree(state.path)
         caller.db.delete(run)
         caller.commit()
+        platform.hub.refresh(caller.db, found)
         drop_bookmarks(caller, found)
         platform.newest.forget()
         if platform.is_full(found):

@@ -1,0 +1,255 @@
+"""Does what the server has last ordered, with or without a line to it."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import shutil
+import signal
+import time
+from collections import deque
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from headwater.core.errors import HeadwaterError
+from headwater.flow.part import CLOUD
+from headwater.fog.agent.machine import Gauge
+from headwater.fog.agent.peers import Peers, host_and_port
+from headwater.fog.agent.updates import Updates
+from headwater.fog.agent.uplink import RevokedError, Uplink
+from headwater.fog.host import Host
+from headwater.fog.line import Functions, Line
+from headwater.fog.mirror import Copy
+from headwater.fog.orders import Address, Duty, Machine, Orders, Report
+from headwater.live.erasing import erase
+from headwater.live.links.receiving import Offer
+from headwater.store.folder import StateFolder
+from headwater.store.staging import write_durably
+from headwater.supervisor.channel import GoneError
+from headwater.supervisor.supervisor import Supervisor
+
+SITE_ADDRESSES = [
+    *("localhost", "127.0.0.0/8", "[::1]", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "[fc00::/7]"),
+    *("*.local", "*.home.arpa", "*.internal"),
+]
+_LOOK_SECONDS, _SERVER_SECONDS = 0.25, 3
+
+logger = logging.getLogger("headwater.fog")
+
+
+@dataclass
+class Options:
+    state: Path
+    url: str | None = None
+    token: str | None = None
+    ca: Path | None = None
+    labels: list[str] = field(default_factory=list)
+    listen: str = ""
+    allow: list[str] = field(default_factory=list)
+    cores: float | None = None
+
+
+def run_agent(options: Options) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    os.umask(0o077)
+    options.state = options.state.resolve()
+    if options.listen:
+        host_and_port(options.listen)
+    uplink = Uplink(options.state, options.url, options.token, options.ca)
+    with StateFolder(options.state).locked():
+        asyncio.run(Agent(options, uplink).run())
+
+
+class Agent:
+    def __init__(self, options: Options, uplink: Uplink) -> None:
+        self._options, self._uplink, folder = options, uplink, options.state
+        shutil.rmtree(folder / "scratch", ignore_errors=True)
+        self._updates, self._gauge = Updates(folder / "orders"), Gauge(options.cores)
+        self._host = Host(Supervisor(folder / "scratch", self._log, inside=True), folder / "scratch", self._route)
+        self._peers = Peers(folder, self._functions, self._host.retry)
+        self._lines = deque[tuple[Address, str, str]](maxlen=200)
+        self._copied: dict[Address, float] = {}
+        self._applying = asyncio.Lock()
+
+    @property
+    def _orders(self) -> Orders:
+        return self._updates.orders
+
+    async def run(self) -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+        functions = {**self._functions(CLOUD), "orders": self._take, "hand_over": self._hand_over, "erase": self._erase}
+        async with AsyncExitStack() as cleanup:
+            cleanup.callback(self._updates.close)
+            cleanup.push_async_callback(asyncio.to_thread, self._host.supervisor.close)
+            cleanup.callback(self._host.close)
+            if self._options.listen:
+                await cleanup.enter_async_context(await self._peers.listen(self._options.listen))
+            self._host.open()
+            work = [self._uplink.keep(functions, self._greet), self._look_after(), self._keep_copies(), stop.wait()]
+            done, others = await asyncio.wait(map(asyncio.create_task, work), return_when=asyncio.FIRST_COMPLETED)
+            for task in others:
+                task.cancel()
+            try:
+                done.pop().result()
+            except RevokedError:
+                self._updates.take(Orders())  # they hold secrets
+                shutil.rmtree(self._options.state / "files", ignore_errors=True)
+                raise
+
+    async def _greet(self, line: Line) -> None:
+        own, gauge = self._options, self._gauge
+        about = gauge.cores, gauge.memory, self._host.speed, tuple(own.labels), own.listen, self._peers.certificate
+        line.tell("hello", Machine(*about, version("headwater")), self._report())
+
+    async def _take(self, given: Any) -> None:
+        async with self._applying:
+            await asyncio.to_thread(self._updates.take, msgspec.convert(given, Orders))
+        await self._apply()
+        self._uplink.tried.set()
+
+    async def _apply(self) -> None:
+        async with self._applying:
+            self._peers.know(self._orders.peers, self._orders.name, bool(self._options.listen))
+            self._host.held = set(self._updates.held)
+            await asyncio.to_thread(lambda: self._host.assign(list(map(self._at_home, self._updates.duties()))))
+
+    def _at_home(self, duty: Duty) -> Duty:
+        """The server chooses neither folders nor addresses."""
+        root, fence = self._options.state, duty.job.fence
+        paths = {name: root / "files" / hashlib.sha256(name.encode()).hexdigest()[:16] for name in fence.paths}
+        for name, content in duty.files.items():
+            if not paths[name].exists() or paths[name].read_bytes() != content:
+                write_durably(paths[name], content)
+        fence = replace(
+            fence,
+            runs=str(root / "streams"),
+            paths={name: str(path) for name, path in paths.items()} | {"models": str(root / "models")},
+            addresses=[*SITE_ADDRESSES, *self._options.allow],
+            advice="If it is within the site, start the agent with --allow",
+        )
+        job = msgspec.structs.replace(duty.job, folder=str(self._folder(duty.address)), fence=fence)
+        return msgspec.structs.replace(duty, job=job)
+
+    def _folder(self, address: Address) -> Path:
+        """A peer's copy lies where the part would run, so taking over is just starting it."""
+        name = f"{self._orders.names[address.pipeline]}-{address.pipeline}"
+        return self._options.state / "pipelines" / Path(name).name / Path(address.part).name
+
+    def _host_of(self, pipeline: int, part: str) -> str:
+        return CLOUD if part == CLOUD else self._orders.hosts.get(pipeline, {}).get(part, "")
+
+    def _line_to(self, host: str) -> Line:
+        if not (line := self._uplink.line if host == CLOUD else self._peers.lines.get(host)):
+            raise GoneError("the line to the server is down" if host == CLOUD else f'"{host}" cannot be reached')
+        return line
+
+    async def _route(self, duty: Duty, receiver: str, offer: Offer) -> Any:
+        pipeline, host = duty.address.pipeline, self._host_of(duty.address.pipeline, receiver)
+        if host == self._orders.name:
+            return await self._host.offer(duty.address._replace(part=receiver), offer)
+        if host == CLOUD and duty.job.flow["part"]["sends"].get(receiver, {}).get("private"):
+            raise HeadwaterError("they are private")
+        return await self._line_to(host).call("offer", pipeline, receiver, offer)
+
+    def _functions(self, caller: str) -> Functions:
+        return {"offer": partial(self._offered, caller), "copy": partial(self._copy, caller)}
+
+    async def _offered(self, caller: str, pipeline: int, receiver: str, given: Any) -> Any:
+        self._require(caller, pipeline, (offer := msgspec.convert(given, Offer)).sender)
+        return await self._host.offer(Address(pipeline, self._orders.site, receiver), offer)
+
+    async def _copy(self, caller: str, given: Any, what: str, *arguments: Any) -> Any:
+        self._require(caller, (address := msgspec.convert(given, Address)).pipeline, address.part)
+        async with self._applying:  # so that it neither starts nor is still stopping here
+            self._require(caller, address.pipeline, address.part)
+            done = await asyncio.to_thread(Copy(self._folder(address)).do, what, *arguments)
+        self._copied[address] = time.monotonic()
+        return done
+
+    def _require(self, caller: str, pipeline: int, part: str) -> None:
+        if self._host_of(pipeline, part) != caller or pipeline not in self._orders.names:
+            raise HeadwaterError(f'"{part}" is no longer for "{caller}" to run')
+
+    async def _hand_over(self, given: Any, target: str) -> None:
+        address = msgspec.convert(given, Address)
+        if target == CLOUD and (duty := self._host.duties.get(address)) and duty.private:
+            raise HeadwaterError("its state is private")
+        await self._host.hand_over(address, self._line_to(target), partial(self._updates.hold, address))
+
+    async def _erase(self, given: Any, key: str) -> None:
+        """The copies that peers hold follow at their next update."""
+
+        def held(duty: Duty) -> None:
+            with self._host.supervisor.holding([duty.job.id]):
+                erase(StateFolder(duty.job.path), key, duty.job.fence)
+
+        async with self._applying:
+            if not (duty := self._host.duties.get(msgspec.convert(given, Address))):
+                raise HeadwaterError("start the pipeline first")
+            try:
+                await asyncio.to_thread(held, duty)
+            except HeadwaterError as error:
+                logger.error(f"{duty.name}: a device could not be erased: {error}")
+                raise HeadwaterError("the cause is in the agent's own log" if duty.private else str(error)) from None
+
+    async def _look_after(self) -> None:
+        # Its parts may have gone to a peer while it was away.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._uplink.tried.wait(), _SERVER_SECONDS)
+        await self._apply()
+        measured, told = time.monotonic(), None
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if not self._applying.locked() and self._updates.judge(lambda d: self._host.supervisor.standing(d.job.id)):
+                await self._apply()
+            if due := time.monotonic() - measured >= self._orders.patience / 6:
+                self._gauge.measure()
+                measured = time.monotonic()
+            if line := self._uplink.line:
+                while self._lines:
+                    line.tell("log", *self._lines.popleft())
+                news = [(own.version, own.stage, own.problems) for own in self._parts()]
+                if due or news != told:
+                    line.tell("report", self._report())
+                    told = news
+
+    async def _keep_copies(self) -> None:
+        """One peer is enough. Always the same, if it is there."""
+        while True:
+            await asyncio.sleep(self._orders.patience / 6)
+            for duty in list(self._host.duties.values()):
+                if self._peers.lines and duty.address not in self._orders.moving:
+                    with suppress(GoneError, HeadwaterError, OSError, RuntimeError):
+                        await self._host.copy(duty, self._peers.lines[min(self._peers.lines)])
+
+    def _parts(self) -> list[Any]:
+        reports = [self._host.report(duty) for duty in self._host.duties.values()]
+        for own, duty in zip(reports, self._host.duties.values(), strict=False):
+            if failure := self._updates.failure_of(own.address.pipeline):
+                cause = "the cause is in the agent's own log" if duty.private else failure[1]
+                own.problems.append(f"version {failure[0]} has been rolled back: {cause}")
+        return reports
+
+    def _report(self) -> Report:
+        report, now = self._gauge.report(), time.monotonic()
+        others = [Address(p, self._orders.site, part) for p, hosts in self._orders.hosts.items() for part in hosts]
+        for address in (address for address in others if address not in self._host.duties):
+            if StateFolder(self._folder(address)).checkpoints.paths():
+                report.copies.append((address, round(now - self._copied[address]) if address in self._copied else None))
+        report.parts = self._parts()
+        return report
+
+    def _log(self, job: int, level: str, text: str) -> None:
+        duty = self._host.duty_of(job)
+        subject = f"{duty.name}/{duty.address.part}: " if duty else ""
+        logger.log(logging.getLevelNamesMapping()[level.upper()], subject + text)
+        if duty and not duty.private:
+            self._lines.append((duty.address, level, text))
