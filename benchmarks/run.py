@@ -25,6 +25,7 @@ CORES |= dict.fromkeys(
         "clean",
         "connectors",
         "server",
+        "fog",
     ],
     2,
 )

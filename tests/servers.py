@@ -105,13 +105,13 @@ class Mosquitto(Server):
             client.loop_stop()
         super().__exit__()
 
-    def client(self, on_message=None):
+    def client(self, on_message=None, port=None):
         """It has a lasting session, and comes back after a restart."""
         client = paho.Client(paho.CallbackAPIVersion.VERSION2, uuid.uuid4().hex, clean_session=False)
         client.on_message = on_message
         client.on_socket_open = lambda _, __, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         client.reconnect_delay_set(0.1, 0.5)
-        client.connect("127.0.0.1", self.port)
+        client.connect("127.0.0.1", port or self.port)
         client.loop_start()
         self._clients.append(client)
         eventually(client.is_connected)

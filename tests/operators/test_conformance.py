@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from chain import Piece, pass_on, pieces
 from polars.testing import assert_frame_equal
 from ruamel.yaml import YAML
 from sample import DAY, HOUR, START, assert_same, simulated
@@ -246,3 +247,27 @@ def test_memory_per_key_is_bounded(flow):
     for day in range(0, 240, 3):
         sizes.append(driver.feed(inputs, START + day * DAY, START + (day + 3) * DAY).state_size())
     assert max(sizes[40:]) <= 1.1 * max(sizes[:40])
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["arrived", "own clocks"])
+def test_it_gives_the_same_beyond_a_link(flow, shared):
+    """Its rows and its clocks come through two links, and a parcel holds several passes."""
+    inputs, document = tables(12), flow.document
+    if shared:
+        inputs = {name: table.with_columns(arrived=known(name)) for name, table in inputs.items()}
+        document |= {"sources": {name: {"type": "input", "arrived": "arrived"} for name in inputs}}
+    steps = document["steps"] | {last(flow): document["steps"][last(flow)] | {"place": "cloud"}}
+    steps |= {"relay": {"type": "select", "input": "weather", "place": "auto"}}
+    placed = Flow(document | {"steps": steps}, EXAMPLES)
+    whole, chain = Piece(placed, inputs, shared), pieces(placed, inputs, shared)
+    for number in range(12 * 8):
+        start, end = START + number * 3 * HOUR, START + (number + 1) * 3 * HOUR
+        for piece in (whole, chain[0]):
+            for low, high in ((start, start + HOUR), (start + HOUR, end)) if shared else [(start, end)]:
+                piece.push({n: t.filter(known(n).is_between(low, high, "right")) for n, t in inputs.items()}, high)
+        pass_on(chain)
+        for piece in (whole, chain[0]):
+            piece.tick(end + HOUR / 60)
+        pass_on(chain)
+    assert whole[last(flow)].height
+    assert_frame_equal(chain[-1][last(flow)], whole[last(flow)], check_exact=True)

@@ -135,6 +135,10 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner, req
     url = f"ws{owner.server.url[4:]}/orgs/{owner.org}/results/meters/readings/live"
     socket = connect(url, subprotocols=["bearer", owner.token]).__enter__()
     request.addfinalizer(socket.close)
+    sinks = next(owner.server.state.glob("orgs/*/runs/q/store/step")).parents[1] / "sinks"
+    (refused := sinks / "out/refused.txt").parent.mkdir(parents=True)
+    theirs = ['{"key": "meter-0", "a": 1}\n', "load,key=meter-2 load=1 0\n"]
+    refused.write_text("".join(['{"key": "mrs-jones-kitchen"}\n', *theirs, "load,key=mrs-jones-kitchen load=1 0\n"]))
     assert owner.do("DELETE", "devices/mrs-jones-kitchen")["models"] == ["m@1"]
     assert owner.do("DELETE", "devices/a") == {"rows": {}, "models": []} and owner.do("GET", "runs/q/logs")
 
@@ -144,6 +148,7 @@ def test_erasing_a_device_leaves_no_trace_of_it_and_all_of_the_others(owner, req
             return b"mrs-jones" in content
 
     assert [file for file in owner.server.state.rglob("*") if file.is_file() and holds(file)] == []
+    assert refused.read_text() == "".join(theirs)
     others = meters.filter(pl.col("key") != "mrs-jones-kitchen")
     owner.do("POST", "runs/q/start")
     owner.push("meters", others[-6:])

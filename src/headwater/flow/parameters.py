@@ -36,6 +36,11 @@ def bound(document: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     return _filled(rest, values) if values else rest
 
 
+def at_site(document: dict[str, Any], site: str) -> dict[str, Any]:
+    """On gateways `$site` is a parameter that needs no declaring."""
+    return _filled(document, {"site": site})
+
+
 def _filled(part: Any, values: Mapping[str, Any]) -> Any:
     """A text that is one parameter alone takes its value's type."""
     if isinstance(part, Mapping):

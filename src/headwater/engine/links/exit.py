@@ -76,7 +76,7 @@ class Exit:
             lane.rejected += rows
             self.loaded[lane.site], self.cells = lane, self.cells + 20 * len(rows)
 
-    def seal(self, lane: Lane, always: bool = False) -> None:
+    def seal(self, lane: Lane, always: bool = False) -> Parcel | None:
         """Make a parcel of what it has gathered, and of its clocks if there is any news."""
         if self.wants(lane) and self._graph.crossed is not None:
             told = {stream: self._tell(lane, stream) for stream in self.link.timed}
@@ -84,10 +84,12 @@ class Exit:
             lane.bases = {stream: own.base for stream, own in told.items()}
         else:
             told, moved, always = {}, False, False
-        if lane.rows or lane.rejected or moved or always:
-            rows = {stream: self._packed(lane, stream, parts) for stream, parts in sorted(lane.rows.items())}
-            lane.parcels.append(Parcel(told, rows, lane.rejected))
-            lane.rows, lane.rejected, self.loaded[lane.site] = {}, [], lane
+        if not (lane.rows or lane.rejected or moved or always):
+            return None
+        rows = {stream: self._packed(lane, stream, parts) for stream, parts in sorted(lane.rows.items())}
+        lane.parcels.append(Parcel(told, rows, lane.rejected))
+        lane.rows, lane.rejected, self.loaded[lane.site] = {}, [], lane
+        return lane.parcels[-1]
 
     def seal_all(self) -> None:
         for lane in self.lanes:
@@ -97,9 +99,8 @@ class Exit:
         """After the pass that has closed them, which must have had the lanes to itself."""
         for lane in self.lanes:
             closing = self._names(lane, lane.slots[np.isin(lane.slots, slots)]) if self.link.forward else []
-            self.seal(lane, always=bool(closing))
-            if closing and self.wants(lane):
-                lane.parcels[-1].closing = closing
+            if parcel := self.seal(lane, always=bool(closing)):
+                parcel.closing = closing
             lane.part_with(slots)
 
     def jump(self, origin: str, slots: Ints, length: int) -> None:

@@ -112,6 +112,8 @@ class Updates:
             if (error or (problem and lasting)) and self._is_on_trial(pipeline):
                 rolled_back |= self._fail(pipeline, str(error or problem))
             elif lasting and not (error or problem):
+                if not own.good or own.good[0].version != ordered[0].version:
+                    logger.info(f'"{ordered[0].name}": version {ordered[0].version} has proved itself')
                 own.good = ordered
                 self._save()
         return rolled_back

@@ -12,6 +12,7 @@ from headwater.connectors.imports.base import Import
 from headwater.core.errors import HeadwaterError
 from headwater.engine.driver import share_a_clock
 from headwater.flow.flow import Flow
+from headwater.flow.parameters import at_site
 from headwater.flow.part import CLOUD, EDGE
 from headwater.flow.plan import Plan
 from headwater.fog import trial
@@ -25,6 +26,7 @@ from headwater.supervisor.job import Job
 def check_cut(given: Any, file: str | None, lines: list[Any], devices: int, rate: float) -> tuple[Any, Any, Any]:
     """The cut, what its parts demand, and the steps' columns as far as they are known."""
     job, places = msgspec.convert(given, Job), {tuple(place): line for place, line in lines}
+    job.flow = at_site(job.flow, "site")
     where = job.path, Path(file) if file else None, places
     flow = Flow(job.flow, *where, fence=replace(job.fence, addresses=["*"]))
     whole, parts = cut(flow), {}

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from sqlalchemy.orm import Session
 
+from headwater.flow.parameters import at_site
 from headwater.flow.part import CLOUD, EDGE, prefix_of
 from headwater.fog.cutting import Cut
 from headwater.fog.orders import Address, Duty
@@ -109,7 +110,7 @@ class Duties:
     def of(self, site: str, part: str, placed: Placed) -> Duty:
         job, address = self.jobs[part], Address(self._run.id, site, part)
         devices = self._devices.get(site if self._is_fleet else "", {}) | (job.flow.get("devices") or {})
-        flow, folder = job.flow | ({"devices": devices} if devices else {}), self._folder.part(*address)
+        flow, folder = at_site(job.flow, site) | ({"devices": devices} if devices else {}), self._folder.part(*address)
         job = msgspec.structs.replace(job, id=job_id(address), folder=str(folder), flow=flow, publishes=False)
         if placed.host == CLOUD:
             return self._duty(address, job, placed.private)
