@@ -28,7 +28,7 @@ BROKER = ("max_queued_messages 1000000", "set_tcp_nodelay true")
 STEPS = [
     {"type": "resample", "every": "1m"},
     {"type": "window", "over": ["15m", "1h"]},
-    {"type": "threshold", "columns": "watts", "above": 140, "silence": "1h"},
+    {"type": "threshold", "column": "watts", "above": 140, "silence": "1h"},
     {"type": "combine", "per": "message"},
     {"type": "forecast", "target": "watts", "horizon": "1h"},
 ]
@@ -141,7 +141,7 @@ def traffic():
             line.cut() if offline else None
             home.publish(count, rate)
             line.mend()
-            user.until("p", lambda now: now["steps"].get("s", {}).get("rows") == home.sent)
+            user.until("p", lambda now: now["steps"].get("s", {}).get("rows") == home.sent, 120)
             return (np.array([plain.up + plain.down, line.up + line.down]) - before) / count
 
         for settings, rate, count, offline in (

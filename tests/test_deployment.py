@@ -20,10 +20,10 @@ def lint(*command):
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
 
 
-def test_the_systemd_unit(tmp_path):
-    unit = (ROOT / "deploy/headwater@.service").read_text()
-    (tmp_path / "headwater@.service").write_text(unit.replace("/opt/headwater/bin", str(PROGRAMS)))
-    lint("systemd-analyze", "verify", tmp_path / "headwater@home.service")
+@pytest.mark.parametrize("name", ["headwater@.service", "headwater-agent.service"])
+def test_a_systemd_unit(name, tmp_path):
+    (tmp_path / name).write_text((ROOT / "deploy" / name).read_text().replace("/opt/headwater/bin", str(PROGRAMS)))
+    lint("systemd-analyze", "verify", tmp_path / name.replace("@", "@home"))
 
 
 def test_the_dockerfile():

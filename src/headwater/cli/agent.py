@@ -47,6 +47,9 @@ def agent(
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # its runs mostly get few rows at once
     for handler in logging.getLogger("headwater").handlers:  # the runs' lines come again, with their pipelines' names
         handler.addFilter(logging.Filter("headwater.fog"))
+    from headwater.live.memory import share_arenas
+
+    share_arenas()
     from headwater.fog.agent.agent import Options, run_agent
 
     run_agent(Options(state, url, token, ca, label or [], listen, rules, cores))

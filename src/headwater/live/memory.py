@@ -9,7 +9,14 @@ from functools import cache
 from pathlib import Path
 
 _APART, _next = 0.5, 0.0  # seconds of CPU time
+_ARENA_MAX = -8  # from malloc.h
 _READ_ONLY_LLVM = re.compile(rb"^(\w+)-(\w+) r-.p [^\n]*libllvmlite[^\n]*$.*?^Anonymous: +(\d+)", re.M | re.S)
+
+
+def share_arenas() -> None:
+    """Before threads start. The C library would give each its own, and keep what is free in each."""
+    if sys.platform == "linux" and hasattr(c := ctypes.CDLL(None), "mallopt"):
+        c.mallopt(_ARENA_MAX, 1)
 
 
 def give_back() -> None:

@@ -25,6 +25,7 @@ from headwater.store.news import News
 NOTICES = "notices"
 
 _MOST_CELLS = 500_000
+_JOINED_AT = 32
 _CELLS_PER_PIECE = 150  # what a batch or a frame costs beside its values
 
 logger = logging.getLogger("headwater")
@@ -47,6 +48,15 @@ class _Shelf:
         self.table: str | None = getattr(archive, "name", None) if is_news else None
         self.pieces: list[tuple[Any, Any]] = []
         """Batches, each with its slots' keys; and frames, with None."""
+        self._loose = 0
+
+    def put(self, rows: Batch | pl.DataFrame, names: Any) -> None:
+        """A batch of one row takes ten times its values' memory, so runs of them are joined."""
+        is_small = names is not None and isinstance(rows, Batch) and rows.size < _JOINED_AT
+        self._loose = self._loose + 1 if is_small and self.pieces and self.pieces[-1][1] is names else 0
+        self.pieces.append((rows, names))
+        if self._loose == _JOINED_AT:
+            self.pieces[-_JOINED_AT:], self._loose = [(joined([own for own, _ in self.pieces[-_JOINED_AT:]]), names)], 0
 
 
 class Outputs:
@@ -155,7 +165,7 @@ class Outputs:
         if height and self.news and self.number is not None and shelf.table:
             self.news.add(self.number, shelf.table, *self._frames([(rows, names)], shelf.schema))
         if height and (self.number is None or self.number >= shelf.archive.position):
-            shelf.pieces.append((rows, names))
+            shelf.put(rows, names)
             cells = height * width + _CELLS_PER_PIECE * (1 if names is not None else width)
             self.cells, self.cells_ever = self.cells + cells, self.cells_ever + cells
 

@@ -83,7 +83,7 @@ class Door:
         if holder:
             self._pace.take(holder[1].id, self._platform.options.rate)
             scope.setdefault("state", {})["holder"] = holder
-            return None
+            return
         self._pace.take((scope.get("client") or [""])[0], min(_STRANGERS_RATE, self._platform.options.rate))
         if scope["path"] not in OPEN:
             raise RefusalError(401, "log in, and give the token as in Authorization: Bearer TOKEN")

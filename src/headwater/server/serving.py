@@ -62,7 +62,7 @@ def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, pla
                 proxy_headers=plain,
                 lifespan="off",
                 ws_max_size=10_000,
-                ws_ping_interval=PING_SECONDS,
+                ws_ping_interval=2 * PING_SECONDS,
                 ws_ping_timeout=SILENT_SECONDS,
                 timeout_graceful_shutdown=5,
                 limit_concurrency=10_000,

@@ -26,8 +26,8 @@ def site_places(keys: Keys, sites: Sequence[str]) -> PerKey:
 class LinkClock:
     """It never runs by itself, and is never ahead of the senders'. So no timer fires before its rows have come."""
 
-    def __init__(self, keys: Keys, sites: Sequence[str], site_of: PerKey) -> None:
-        self._keys, self._site_of = keys, site_of
+    def __init__(self, keys: Keys, sites: Sequence[str], site_of: PerKey, send_every: int) -> None:
+        self._keys, self._site_of, self._longest_lull = keys, site_of, max(_LONGEST_LULL, 2 * send_every)
         self._places = {site: place for place, site in enumerate(sites)}
         self._all = np.zeros(len(sites) + 1, _SITE)  # the last is for keys of no site
         self._all[[*Reading._fields, "earlier"]] = ALWAYS
@@ -54,7 +54,7 @@ class LinkClock:
 
     def hear(self, site: str, now: int, behind: bool) -> None:
         """A site has delivered. While none does, as when the server is down, none is being waited for."""
-        self._sites["waited"] += min(now - self._heard, _LONGEST_LULL) if self._heard else 0
+        self._sites["waited"] += min(now - self._heard, self._longest_lull) if self._heard else 0
         own, self._heard = self._sites[self._places[site]], now
         gap = self._sites["front"].max() - own["front"]
         if behind or gap <= max(own["gap"] - MINUTE, MINUTE):

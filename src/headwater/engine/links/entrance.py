@@ -6,7 +6,7 @@ import numpy as np
 
 from headwater.core.batch import Batch, Ints
 from headwater.core.state import Saved, as_bytes, from_bytes
-from headwater.core.times import ALWAYS
+from headwater.core.times import ALWAYS, length_of
 from headwater.engine.links.clock import LinkClock, site_places
 from headwater.engine.links.parcels import Parcel, unpacked
 from headwater.flow.part import prefix_of
@@ -18,7 +18,8 @@ class Entrance:
         self._plan, self._keys = plan, plan.context.keys
         self._sites = plan.flow.part.sites if plan.flow.part else []
         self._site_of = site_places(self._keys, self._sites)
-        self.clocks = {stream: LinkClock(self._keys, self._sites, self._site_of) for stream in plan.linked}
+        apart = length_of(plan.flow.settings.send_every)
+        self.clocks = {stream: LinkClock(self._keys, self._sites, self._site_of, apart) for stream in plan.linked}
         self._newest, self._taken = ({s: self._keys.derive(lambda _: ALWAYS) for s in plan.linked} for _ in range(2))
         """By stream and slot: when its last row became known; and what that was when a sender last started over."""
 

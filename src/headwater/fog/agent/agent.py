@@ -26,7 +26,7 @@ from headwater.fog.agent.uplink import RevokedError, Uplink
 from headwater.fog.host import Host
 from headwater.fog.line import Functions, Line
 from headwater.fog.mirror import Copy
-from headwater.fog.orders import Address, Duty, Machine, Orders, Report
+from headwater.fog.orders import Address, Duty, Machine, Orders, PartReport, Report
 from headwater.live.erasing import erase
 from headwater.live.links.receiving import Offer
 from headwater.store.folder import StateFolder
@@ -205,21 +205,24 @@ class Agent:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._uplink.tried.wait(), _SERVER_SECONDS)
         await self._apply()
-        measured, told = time.monotonic(), None
+        measured, reported, told = time.monotonic(), time.monotonic(), None
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             if not self._applying.locked() and self._updates.judge(lambda d: self._host.supervisor.standing(d.job.id)):
                 await self._apply()
-            if due := time.monotonic() - measured >= self._orders.patience / 6:
+            if time.monotonic() - measured >= self._orders.patience / 6:
                 self._gauge.measure()
                 measured = time.monotonic()
             if line := self._uplink.line:
                 while self._lines:
                     line.tell("log", *self._lines.popleft())
-                news = [(own.version, own.stage, own.problems) for own in self._parts()]
-                if due or news != told:
+                news = (
+                    bool(self._gauge.report.overload),
+                    [(own.version, own.stage, own.problems) for own in self._parts()],
+                )
+                if time.monotonic() - reported >= self._orders.patience / 2 or news != told:
                     line.tell("report", self._report())
-                    told = news
+                    reported, told = time.monotonic(), news
 
     async def _keep_copies(self) -> None:
         """One peer is enough. Always the same, if it is there."""
@@ -230,7 +233,7 @@ class Agent:
                     with suppress(GoneError, HeadwaterError, OSError, RuntimeError):
                         await self._host.copy(duty, self._peers.lines[min(self._peers.lines)])
 
-    def _parts(self) -> list[Any]:
+    def _parts(self) -> list[PartReport]:
         reports = [self._host.report(duty) for duty in self._host.duties.values()]
         for own, duty in zip(reports, self._host.duties.values(), strict=False):
             if failure := self._updates.failure_of(own.address.pipeline):
@@ -239,7 +242,7 @@ class Agent:
         return reports
 
     def _report(self) -> Report:
-        report, now = self._gauge.report(), time.monotonic()
+        report, now = msgspec.structs.replace(self._gauge.report, copies=[]), time.monotonic()
         others = [Address(p, self._orders.site, part) for p, hosts in self._orders.hosts.items() for part in hosts]
         for address in (address for address in others if address not in self._host.duties):
             if StateFolder(self._folder(address)).checkpoints.paths():

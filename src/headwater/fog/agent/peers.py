@@ -7,9 +7,10 @@ import asyncio
 import logging
 import socket
 import ssl
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,8 @@ class Peers:
         """`functions` are those that a peer of some name may call."""
         self._file, self._functions, self._on_line = folder / "certificate.pem", functions, on_line
         if not self._file.exists():
-            write_durably(self._file, _new_certificate())
+            maker = [sys.executable, "-P", "-m", "headwater.fog.agent.certificate"]
+            write_durably(self._file, subprocess.run(maker, stdout=subprocess.PIPE, check=True).stdout)
         self.certificate = self._file.read_text().partition("-----BEGIN PRIVATE")[0]
         self.lines: dict[str, Line] = {}
         self._known: dict[str, Peer] = {}
@@ -104,18 +106,3 @@ def host_and_port(address: str) -> tuple[str, int]:
     if not (host and port.isdecimal() and 0 < int(port) < 2**16) or host in ("0.0.0.0", "[::]"):
         raise HeadwaterError(f"--listen needs an address that its peers can reach, like {socket.gethostname()}:8471")
     return host.strip("[]"), int(port)
-
-
-def _new_certificate() -> bytes:
-    """It is valid at all times, since a gateway may boot without a clock."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import serialization
-    from cryptography.hazmat.primitives.asymmetric import ed25519
-
-    key, serial, pem = ed25519.Ed25519PrivateKey.generate(), x509.random_serial_number(), serialization.Encoding.PEM
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"agent {serial:x}")])
-    span = datetime(1969, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
-    made = x509.CertificateBuilder(name, name, key.public_key(), serial, *span).sign(key, None)
-    return made.public_bytes(pem) + key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )

@@ -82,7 +82,7 @@ class _Outbound:
         self.exit.wants = wants
 
     def beats(self, now: float) -> bool:
-        return bool(self.exit.link.timed) and now - self.beaten >= _HEARTBEAT_SECONDS
+        return bool(self.exit.link.timed) and now - self.beaten >= max(_HEARTBEAT_SECONDS, self.linger)
 
     def is_due(self, now: float) -> bool:
         return self.beats(now) or (bool(self.exit.loaded) and (now - self.sent >= self.linger or self.is_full))
