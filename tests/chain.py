@@ -3,9 +3,11 @@
 from collections import defaultdict
 from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
 import headwater as hw
+from headwater.core.batch import joined
 from headwater.core.times import NEVER, to_moment
 from headwater.engine.driver import Driver
 from headwater.engine.links.exit import Exit, sent_schemas
@@ -21,7 +23,7 @@ class Piece:
 
     def __init__(self, flow, inputs, shared=False, linked=None):
         layouts = {name: own.layout for name, own in hw.check(flow, inputs).readers.items()} if flow.sources else {}
-        self.plan, self.frames = Plan(flow, layouts, flow.context(), linked or {}), defaultdict(list)
+        self.plan, self.batches = Plan(flow, layouts, flow.context(), linked or {}), defaultdict(list)
         self.driver = Driver(self.plan, shared, self._collect)
         self.engine = self.driver.engine
         if flow.part and flow.part.sends:
@@ -29,9 +31,12 @@ class Piece:
             self.engine.exits.append(Exit(self.plan, self.engine.graph, link, [""]))
             self.schemas = sent_schemas(self.plan, link)
 
-    def push(self, tables, now):
+    def read(self, tables):
         read = {name: self.plan.readers[name].read([rows], NEVER // 2) for name, rows in tables.items() if rows.height}
-        self.driver.deliver({name: pl.concat(rows for rows, _ in own) for name, own in read.items()}, to_moment(now))
+        return {name: pl.concat(rows for rows, _ in own) for name, own in read.items()}
+
+    def push(self, tables, now):
+        self.driver.deliver(self.read(tables), to_moment(now))
 
     def tick(self, now):
         if not self.driver.shared:
@@ -50,15 +55,21 @@ class Piece:
             clock.hear(site, to_moment(now), behind)
 
     def __getitem__(self, stream):
-        return (
-            pl.concat(self.frames[stream]).sort("key", maintain_order=True) if self.frames[stream] else pl.DataFrame()
+        if not self.batches[stream]:
+            return pl.DataFrame()
+        rows, keys = (
+            joined([rows for rows, _ in self.batches[stream]]),
+            np.concatenate([k for _, k in self.batches[stream]]),
         )
+        frame = to_frame(
+            rows._replace(slot=np.arange(rows.size)), self.plan.schemas[stream], self.plan.context.texts, keys
+        )
+        return frame.with_columns(known=rows.known).sort("key", maintain_order=True)
 
     def _collect(self, streams):
         for stream in streams.keys() & self.plan.schemas.keys():
             for rows in streams[stream]:
-                frame = to_frame(rows, self.plan.schemas[stream], self.plan.context.texts, self.engine.keys.names)
-                self.frames[stream].append(frame.with_columns(known=rows.known))
+                self.batches[stream].append((rows, self.engine.keys.names[rows.slot]))
 
 
 def pieces(flow, inputs, shared=False, fleet=None):

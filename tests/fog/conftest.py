@@ -6,8 +6,9 @@ from servers import Mosquitto
 BROKER = ("max_queued_messages 100000", "set_tcp_nodelay true")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def cloud():
+    """Each test has an organisation of its own. One that kills it starts it again."""
     with Headwater("--rate=2000", "--patience=6", tls=True) as server:
         yield server
         assert "Traceback" not in server.said(), server.said()[-3000:]
@@ -15,7 +16,8 @@ def cloud():
 
 @pytest.fixture
 def user(cloud):
-    return cloud.admin
+    yield (user := cloud.user())
+    cloud.admin.do("DELETE", f"/orgs/{user.org}")
 
 
 @pytest.fixture

@@ -188,7 +188,7 @@ def test_an_overloaded_agents_step_moves_to_the_cloud_and_its_results_still_come
 
 def test_a_local_broker_is_bridged_to_kafka_and_back(cloud, user, line, broker, kafka):
     up, down, heard = kafka.topic(), kafka.topic(), broker.listen("valves/#")
-    user.do("PUT", "/orgs/main", {"addresses": [kafka.url.removeprefix("kafka://")]})
+    cloud.admin.do("PUT", f"/orgs/{user.org}", {"addresses": [kafka.url.removeprefix("kafka://")]})
     flow = {
         "sources": {
             "meters": source(broker),

@@ -2,6 +2,8 @@
 
 import json
 import re
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -249,25 +251,37 @@ def test_memory_per_key_is_bounded(flow):
     assert max(sizes[40:]) <= 1.1 * max(sizes[:40])
 
 
+@cache
+def deliveries(shared):
+    """The sources, their tables, and those tables' rows for each six hours, with when they come."""
+    sources, inputs = {name: {"type": "input", **settings} for name, settings in SOURCES.items()}, tables(12)
+    if shared:
+        sources = {name: {"type": "input", "arrived": "arrived"} for name in inputs}
+        inputs = {name: table.with_columns(arrived=known(name)) for name, table in inputs.items()}
+    reader, moments = Piece(Flow.of({"sources": sources}), inputs, shared), [START + n * 6 * HOUR for n in range(49)]
+    blocks = [
+        (reader.read({n: table.filter(known(n).is_between(low, high, "right")) for n, table in inputs.items()}), high)
+        for low, high in pairwise(moments)
+    ]
+    return sources, inputs, blocks
+
+
 @pytest.mark.parametrize("shared", [True, False], ids=["arrived", "own clocks"])
 def test_it_gives_the_same_beyond_a_link(flow, shared):
-    """Its rows and its clocks come through two links, and a parcel holds several passes."""
-    inputs, document = tables(12), flow.document
-    if shared:
-        inputs = {name: table.with_columns(arrived=known(name)) for name, table in inputs.items()}
-        document |= {"sources": {name: {"type": "input", "arrived": "arrived"} for name in inputs}}
-    steps = document["steps"] | {last(flow): document["steps"][last(flow)] | {"place": "cloud"}}
+    """Its rows and its clocks come through two links. On a shared clock, some parcels hold several passes."""
+    (sources, inputs, blocks), steps = deliveries(shared), flow.document["steps"]
+    steps = steps | {last(flow): steps[last(flow)] | {"place": "cloud"}}
     steps |= {"relay": {"type": "select", "input": "weather", "place": "auto"}}
-    placed = Flow(document | {"steps": steps}, EXAMPLES)
+    placed = Flow(flow.document | {"sources": sources, "steps": steps}, EXAMPLES)
     whole, chain = Piece(placed, inputs, shared), pieces(placed, inputs, shared)
-    for number in range(12 * 8):
-        start, end = START + number * 3 * HOUR, START + (number + 1) * 3 * HOUR
+    for number, (frames, moment) in enumerate(blocks):
         for piece in (whole, chain[0]):
-            for low, high in ((start, start + HOUR), (start + HOUR, end)) if shared else [(start, end)]:
-                piece.push({n: t.filter(known(n).is_between(low, high, "right")) for n, t in inputs.items()}, high)
-        pass_on(chain)
-        for piece in (whole, chain[0]):
-            piece.tick(end + HOUR / 60)
-        pass_on(chain)
+            piece.driver.deliver(frames, to_moment(moment))
+        if number % 3 or not shared:
+            pass_on(chain)
+        if not shared:
+            whole.tick(moment + HOUR / 60)
+            chain[0].tick(moment + HOUR / 60)
+            pass_on(chain)
     assert whole[last(flow)].height
     assert_frame_equal(chain[-1][last(flow)], whole[last(flow)], check_exact=True)
