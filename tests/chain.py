@@ -28,7 +28,7 @@ class Piece:
         self.engine = self.driver.engine
         if flow.part and flow.part.sends:
             (link,) = flow.part.sends.values()
-            self.engine.exits.append(Exit(self.plan, self.engine.graph, link, [""]))
+            self.engine.exits.append(Exit(self.plan, self.engine.graph, link, flow.part.sites))
             self.schemas = sent_schemas(self.plan, link)
 
     def read(self, tables):

@@ -14,7 +14,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.keys import Texts
 from headwater.core.schema import Column, Schema
 from headwater.core.times import HOUR
-from headwater.engine.links.parcels import Entry, Parcel, Told, encode_entry, packed
+from headwater.engine.links.parcels import ClockUpdate, Entry, Parcel, encode_entry, packed
 from headwater.fog.agent.peers import SOCKET
 from headwater.fog.line import Line
 from headwater.fog.orders import JOIN_HEADER, PATH, Machine, Orders, PartReport, Report
@@ -55,7 +55,7 @@ class Simulated:
         """A reading of each meter. It returns the seconds until the receipt."""
         stamps, began = np.full(len(KEYS), moment), time.monotonic()
         rows = Batch(np.arange(len(KEYS)), stamps, stamps, stamps, np.ones((1, len(KEYS))))
-        told = Told(moment, moment // HOUR, offsets={} if self.sent else dict.fromkeys(KEYS, 0))
+        told = ClockUpdate(moment, moment // HOUR, offsets={} if self.sent else dict.fromkeys(KEYS, 0))
         block = packed(rows, KEYS, np.ones(len(KEYS), np.int64), SCHEMA, SCHEMA, Texts())
         offer = Offer(
             "edge", "", "log", self.sent, [encode_entry(Entry(0, [Parcel({"meters": told}, {"meters": block})]))]

@@ -12,6 +12,7 @@ from sample import DAY, HOUR, START
 from headwater.core.times import to_moment
 from headwater.engine.links.parcels import decode_entry, without_device
 from headwater.flow.flow import Flow
+from headwater.fog.cutting import cut
 from headwater.formats.packing import pack_floats, pack_ints, unpack_floats, unpack_ints
 
 SECOND = HOUR / 3600
@@ -40,22 +41,25 @@ def rows(hour, keys=("a",), **columns):
 class Fleet:
     """Two sites with one meter each, and their sum in the cloud."""
 
-    def __init__(self):
+    def __init__(self, names=("north", "south")):
         summed = flow(sum={"type": "combine", "input": "rows", "wait": "1h", "place": "cloud"})
-        self.sites = {site: pieces(summed, rows(0), fleet=["north", "south"])[0] for site in ("north", "south")}
-        self.cloud, self.now = pieces(summed, rows(0), fleet=["north", "south"])[1], START
+        self.sites = {site: pieces(summed, rows(0), fleet=list(names))[0] for site in names}
+        self.cloud, self.now = pieces(summed, rows(0), fleet=list(names))[1], START + 3 * HOUR
         for hour in range(4):
-            self.report(hour, "north", "south")
+            self.report(hour, *names)
 
     def report(self, hour, *sites, behind=False):
         for site in sites:
             self.sites[site].push(rows(hour), START + hour * HOUR)
             self.cloud.take(self.sites[site].entry(), site, self.now, behind)
 
-    def idle(self, length, site):
+    def idle(self, length, *sites):
         for _ in range(int(length / (5 * SECOND))):
             self.now += 5 * SECOND
-            self.cloud.take(self.sites[site].entry(), site, self.now)
+            for site in sites:
+                if site == "south":
+                    self.sites[site].tick(self.now)
+                self.cloud.take(self.sites[site].entry(), site, self.now)
             self.cloud.tick(self.now)
 
     def sums(self):
@@ -74,6 +78,7 @@ def test_sites_that_catch_up_one_after_the_other_are_joined_whole():
 
 def test_a_join_waits_for_an_offline_site_up_to_its_wait_and_marks_it_as_missing():
     fleet = Fleet()
+    fleet.now += 3 * HOUR
     for hour in (4, 5, 6):
         fleet.report(hour, "north")
     fleet.idle(0.9 * HOUR, "north")
@@ -83,6 +88,42 @@ def test_a_join_waits_for_an_offline_site_up_to_its_wait_and_marks_it_as_missing
     for hour in (4, 5, 6):
         fleet.report(hour, "south", behind=hour < 6)
     assert fleet.sums()[6:] == [(12.0, 0)]
+
+
+def test_a_site_whose_clock_is_fast_makes_no_other_late():
+    fleet = Fleet()
+    for hour in (4, 5, 6):
+        fleet.report(hour, "north")
+    for hour in (4, 5, 6):
+        fleet.idle(HOUR, "north", "south")
+        fleet.report(hour + 3, "north")
+        fleet.report(hour, "south")
+    assert fleet.sums() == [(2.0 * hour, 0) for hour in range(7)]
+
+
+def test_rows_go_down_to_their_own_site_and_to_no_other():
+    sources = {"rows": {"type": "input"}, "orders": {"type": "input", "place": "cloud"}}
+    placed = Flow.of({"sources": sources, "steps": {"valves": {"type": "select", "input": "orders", "place": "edge"}}})
+    part = Flow.of(cut(placed).document(placed.document, "cloud", 1, ["north", "south"]))
+    cloud = Piece(part, {"orders": rows(0)["rows"]})
+    cloud.push({"orders": rows(0, ["north/valve", "gone/valve", "tariff"])["rows"]}, START)
+    cloud.engine.exits[0].seal_all()
+    sent = {lane.site: sorted(lane.parcels[0].rows["orders"].keys) for lane in cloud.engine.exits[0].lanes}
+    assert sent == {"north": ["tariff", "valve"], "south": ["tariff"]}
+
+
+def test_what_a_receiver_cannot_use_is_rejected_with_its_values():
+    copied = flow(copy={"type": "select", "input": "rows", "place": "cloud"})
+    other = flow(twin={"type": "select", "input": "rows"}, copy={"type": "select", "input": "twin", "place": "cloud"})
+    _, cloud = pieces(copied, rows(0))
+    for placed, table in ((copied, rows(1, load=["broken"])), (other, rows(2))):
+        edge, _ = pieces(placed, table)
+        edge.push(table, START + DAY)
+        cloud.take(edge.entry())
+    assert pl.concat(cloud.engine.entrance.rejected).select("key", "reason", "detail").rows() == [
+        ("a", "other type than at most sites", "load=broken"),
+        ("a", '"twin" is no longer taken here', "load=2.0"),
+    ]
 
 
 def test_a_sender_that_starts_over_repeats_no_row():

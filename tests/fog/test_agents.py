@@ -157,8 +157,13 @@ def test_an_update_goes_to_all_sites_with_a_label_and_is_rolled_back_where_it_fa
             *(("back/north/a", double) for double in (2, 204)),
             *(("back/south/a", double) for double in (2, 4)),
         }
+        user.do("DELETE", "agents/north")
+        with Agent(user, line, "north", "--label=homes"):  # a new machine, which has to be told the cloud's columns
+            listening(user, "p", "north")
+            broker.publish("homes/north", reading(3, load=3, fresh=103))
+            eventually(lambda: len(heard) == 5 and json.loads(heard[-1][1])["double_count_1d"] == 3)
         user.do("DELETE", "devices/south/a")
-        assert user.rows("p/seen", 2)["key"].unique().item() == "north/a" and not south.rows("p", "meters").height
+        assert user.rows("p/seen", 3)["key"].unique().item() == "north/a" and not south.rows("p", "meters").height
 
 
 def test_an_overloaded_agents_step_moves_to_the_cloud_and_its_results_still_come_down(cloud, user, line, broker):

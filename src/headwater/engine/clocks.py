@@ -13,7 +13,7 @@ Timing: TypeAlias = Literal["files", "arrivals", "devices"]
 """Rows come complete and in order of known; or one by one, saying when they arrived; or by each device's own clock."""
 
 
-class Reading(NamedTuple):
+class ClockFace(NamedTuple):
     """What a link tells of a clock."""
 
     base: int
@@ -35,7 +35,7 @@ class Clock(Protocol):
     def present(self) -> int:
         """No row that comes from now on is known earlier."""
 
-    def reading(self, site: str) -> Reading: ...
+    def face(self, site: str) -> ClockFace: ...
 
 
 class SharedClock:
@@ -59,8 +59,8 @@ class SharedClock:
     def present(self) -> int:
         return self.previous
 
-    def reading(self, site: str) -> Reading:
-        return Reading(self.moment, self.moment, self.moment, self.moment, self.moment)
+    def face(self, site: str) -> ClockFace:
+        return ClockFace(self.moment, self.moment, self.moment, self.moment, self.moment)
 
 
 _HEARD = np.dtype([("first", "i8"), ("latest", "i8"), ("arrival", "i8")])
@@ -113,20 +113,20 @@ class DeviceClocks:
 
     def present(self) -> int:
         # Not by the clocks: that of an offline device runs on, but its backlog starts where its stamps ended.
-        return _extent(self.state["heard"]["latest"])[0] - self.lateness
+        return extent(self.state["heard"]["latest"])[0] - self.lateness
 
-    def reading(self, site: str) -> Reading:
-        return Reading(self._ticked, *self._extent(), self.together(0), self.present())
+    def face(self, site: str) -> ClockFace:
+        return ClockFace(self._ticked, *self._extent(), self.together(0), self.present())
 
     def _extent(self) -> tuple[int, int]:
         clocks, heard = self.state["clock"], self.state["heard"]
-        slowest, front = _extent(clocks)
+        slowest, front = extent(clocks)
         # While nothing has got past the very first stamp, more devices may be about to report it.
         beginning = bool(front <= heard["first"].min(initial=NEVER, where=clocks > ALWAYS))
         return slowest - beginning, front - beginning
 
 
-def _extent(moments: Ints) -> tuple[int, int]:
+def extent(moments: Ints) -> tuple[int, int]:
     """The slowest device's moment that is not hopelessly behind, and the fastest but for a few that may be wrong."""
     moments = np.sort(moments[moments > ALWAYS])
     if not len(moments):

@@ -17,7 +17,7 @@ from headwater.core.errors import HeadwaterError
 from headwater.core.operator import Operator, Turn
 from headwater.core.state import Entry, Layout, Saved, State, as_bytes, bytes_in, from_bytes
 from headwater.core.times import NEVER
-from headwater.engine.clocks import Clock, Reading
+from headwater.engine.clocks import Clock, ClockFace
 from headwater.engine.workers import Workers
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Step
@@ -58,12 +58,12 @@ class Graph:
         self.crossed: dict[str, int] | None = None
         """From the last pass. Downstream of a step that crosses keys, all slots share its moment."""
 
-    def reading(self, stream: str, origin: str, site: str) -> tuple[Reading, int | Ints]:
+    def face(self, stream: str, origin: str, site: str) -> tuple[ClockFace, int | Ints]:
         """The clock that a step on a stream would see, and its `until`."""
         clock, moment = self.clocks[origin], (self.crossed or {}).get(stream)
         if moment is None:
-            return clock.reading(site), clock.until()
-        return Reading(moment, moment, moment, moment, clock.present()), moment
+            return clock.face(site), clock.until()
+        return ClockFace(moment, moment, moment, moment, clock.present()), moment
 
     def blamed(self, error: HeadwaterError, node: Node) -> HeadwaterError:
         return self.flow.located(error, "source" if node.name in self.flow.sources else "step", node.name)

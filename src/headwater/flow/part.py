@@ -26,7 +26,7 @@ class Part(Struct):
     """By the part that receives."""
     released: list[str] = []
     sees_private: list[str] = []
-    """The sources and steps whose rejected rows stay where they are."""
+    """The components and linked streams whose rejected rows and counts stay where they are."""
     version: int = 0
     fleet: list[str] | None = None
     """For a cloud part that joins sites: their names, which it puts in front of their keys."""
@@ -35,6 +35,16 @@ class Part(Struct):
     def sites(self) -> list[str]:
         """Without a fleet there is one, which needs no name."""
         return [""] if self.fleet is None else self.fleet
+
+
+def folder_of_lane(receiver: str, site: str) -> str:
+    """For what goes to a part. A fleet's cloud part has one for each site."""
+    return f"{receiver}@{site}" if site else receiver
+
+
+def lane_ends(name: str) -> tuple[str, str]:
+    receiver, _, site = name.partition("@")
+    return receiver, site
 
 
 def prefix_of(site: str) -> str:

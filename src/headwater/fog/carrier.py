@@ -9,15 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from headwater.connectors.failures import pause_after
-from headwater.core.errors import HeadwaterError
 from headwater.live.links.receiving import Offer, Receipt
 from headwater.live.links.sending import DESCRIPTION
-from headwater.store.log import Tail, log_start, prune_log, read_log, sync_log
+from headwater.store.log import Tail, log_end, log_start, prune_log, read_log, sync_log
 from headwater.store.staging import write_durably
-from headwater.supervisor.channel import GoneError
 
 _FEWEST_BYTES, _MOST_BYTES = 2**14, 2**20  # in an offer: as many as the line takes in about a second
-_NOTE_SECONDS = 30
+_PRUNE_SECONDS = 60
+_SPARE_SECONDS = 3600  # of what has been delivered, since a receiver that is lost goes on from a copy
 
 
 class Carrier:
@@ -25,26 +24,27 @@ class Carrier:
         self._folder, self._sender, self._deliver = folder, sender, deliver
         self._identity_file, self._note = folder / "identity", folder / "sent"
         self._more, self._retry = asyncio.Event(), asyncio.Event()
-        self._failures, self._room, self._noted = 0, _FEWEST_BYTES, 0.0
+        self._failures, self._room, self._pruned = 0, _FEWEST_BYTES, 0.0
         self.bytes_sent = 0
-        self.problem: str | None = None
+        self.problem = ""
         self.stuck_since: float | None = None
         self.task = asyncio.create_task(self._run())
 
     def wake(self) -> None:
         self._more.set()
 
-    def retry(self) -> None:
-        """The way may be open again."""
+    def ask_again(self) -> None:
+        """The way may be open again, or lead to a receiver that has less."""
         self._failures = 0
         self._retry.set()
+        self._more.set()
 
     async def _run(self) -> None:
         while True:
             self._retry.clear()
             try:
                 await self._carry()
-            except (GoneError, HeadwaterError, OSError, RuntimeError) as error:
+            except Exception as error:  # whatever it was, the rows must go on
                 self.problem, self._failures = str(error), self._failures + 1
                 self.stuck_since = self.stuck_since or time.monotonic()
                 with suppress(TimeoutError):
@@ -57,12 +57,14 @@ class Carrier:
         if (wanted := await asyncio.to_thread(self._start, receipt)) is None:
             return
         tail = Tail(self._folder, wanted)
-        self.problem, self.stuck_since, self._failures = None, None, 0
+        self.problem, self.stuck_since, self._failures = "", None, 0
         while True:
             self._more.clear()
             first, entries = await asyncio.to_thread(self._read, tail) if tail.has_more() else (wanted, [])
             # After the entries have been read, so that none overtakes the description of its columns.
             if (self._folder / DESCRIPTION).read_bytes() != described or self._identity_file.read_text() != identity:
+                return
+            if self._retry.is_set():
                 return
             if not entries:
                 await self._more.wait()
@@ -75,10 +77,10 @@ class Carrier:
             self._room = min(
                 max(self._room * 2 if time.monotonic() - began < 1 else self._room // 2, _FEWEST_BYTES), _MOST_BYTES
             )
-            if began - self._noted > _NOTE_SECONDS:
-                self._noted = began
-                self._note.write_bytes(b"%d" % wanted)
-                prune_log(self._folder, wanted - 1, spare=1)  # a receiver that is lost goes on from a little earlier
+            self._note.write_bytes(b"%d" % wanted)
+            if began - self._pruned > _PRUNE_SECONDS:
+                self._pruned = began
+                prune_log(self._folder, wanted - 1, spare=_SPARE_SECONDS)
 
     def _identity(self) -> str:
         if not self._identity_file.exists():
@@ -87,11 +89,11 @@ class Carrier:
 
     def _start(self, receipt: Receipt) -> int | None:
         """If the receiver has entries that this log does not know, the log goes on under a new identity."""
+        noted = self._note.read_bytes() if self._note.exists() else b""
+        sent = max(min(int(noted) if noted.isdigit() else 0, log_end(self._folder)), log_start(self._folder))
         if receipt.next < 0:
-            noted = self._note.read_bytes() if self._note.exists() else b""
-            last = int(noted) - 1 if noted.isdigit() else -1
-            return last + 1 if last >= 0 and next(read_log(self._folder, last), None) else log_start(self._folder)
-        if receipt.next > log_start(self._folder):
+            return sent
+        if receipt.next > sent:
             last_taken = next(read_log(self._folder, receipt.next - 1), None)
             if not last_taken or zlib.crc32(last_taken[1]) != receipt.check:
                 self._identity_file.unlink()

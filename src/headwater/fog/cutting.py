@@ -14,7 +14,7 @@ from headwater.core.errors import HeadwaterError, SettingError
 from headwater.flow.flow import Component, Flow
 from headwater.flow.part import CLOUD, EDGE, LINKS, Link, Part
 from headwater.flow.registry import ROLES
-from headwater.fog.privacy import Privacy, Taint
+from headwater.fog.privacy import Marks, Privacy, Taint, marks_of
 
 
 class Share(Struct):
@@ -32,7 +32,7 @@ class Cut(Struct):
     """In the chain's order."""
     stores: dict[str, dict[str, Any]]
     """The sinks that it gets by default."""
-    private_streams: list[str]
+    marks: Marks
 
     def document(self, whole: Mapping[str, Any], name: str, version: int, fleet: list[str] | None) -> dict[str, Any]:
         """One part's flow."""
@@ -45,16 +45,18 @@ class Cut(Struct):
 def cut(flow: Flow) -> Cut:
     """Raises if something private would leave its site."""
     privacy = Privacy(flow)
-    stores = _default_stores(flow, privacy)
-    sinks = flow.sinks | {name: flow.component("sink", name, dict(store)) for name, store in stores.items()}
-    components = [*flow.sources.values(), *flow.steps.values(), *sinks.values()]
     homes: dict[str, str] = {}
     """By source and step, its part."""
+    for component in (*flow.sources.values(), *flow.steps.values()):
+        with flow.blame(component.role, component.name):
+            homes[component.name] = _home(component, homes, privacy, flow)
+    stores = _default_stores(flow, homes)
+    sinks = flow.sinks | {name: flow.component("sink", name, dict(store)) for name, store in stores.items()}
+    components = [*flow.sources.values(), *flow.steps.values(), *sinks.values()]
     shares = {name: Share(Part(name), {role: [] for role in ROLES}) for name in _chain(flow)}
     for component in components:
         with flow.blame(component.role, component.name):
             _check_privacy(component, home := _home(component, homes, privacy, flow), privacy)
-        homes |= {component.name: home} if component.role != "sink" else {}
         shares[home].components[component.role].append(component.name)
         for stream in _inputs(component):
             _lay(shares, stream, homes[_maker(stream)], home, privacy, _drives(component, stream))
@@ -62,12 +64,16 @@ def cut(flow: Flow) -> Cut:
             shares[home].private = shares[home].private or taint.shown()
             shares[home].part.sees_private.append(component.name)
             shares[home].part.released += [component.name] * (not privacy.of(component.name))
+        elif any(map(privacy.of, _inputs(component))):
+            shares[home].part.sees_private.append(component.name)
+    for share in (share for share in shares.values() if share.private):
+        share.part.sees_private += [LINKS, *filter(privacy.of, share.part.receives)]
     if not shares[EDGE].components["source"]:
         raise HeadwaterError("none of its sources is at the edge, so it needs no site")
     for name, following in pairwise(shares):
         shares[name].part.sends.setdefault(following, Link())  # for rejected rows, if nothing else
     _hurry(shares, flow)
-    return Cut(shares, stores, [name for name in homes if privacy.of(name)])
+    return Cut(shares, stores, marks_of(flow))
 
 
 def is_for_gateways(flow: Flow) -> bool:
@@ -83,14 +89,10 @@ def _chain(flow: Flow) -> list[str]:
     return [EDGE, *between, CLOUD]
 
 
-def _default_stores(flow: Flow, privacy: Privacy) -> dict[str, dict[str, Any]]:
+def _default_stores(flow: Flow, homes: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """The steps in the cloud, and the last ones. Any other would have to be sent up just for that."""
     if any(sink.type == "store" for sink in flow.sinks.values()):
         return {}
-    homes: dict[str, str] = {}
-    for component in (*flow.sources.values(), *flow.steps.values()):
-        with flow.blame(component.role, component.name):
-            homes[component.name] = _home(component, homes, privacy, flow)
     read = {stream for step in flow.steps.values() for stream in _inputs(step)}
     stored = [name for name in flow.steps if homes[name] == CLOUD or name not in read]
     for name in flow.sinks.keys() & stored:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from typing import Any
 import msgspec
 
 from headwater.core.errors import HeadwaterError
+from headwater.flow.part import lane_ends
 from headwater.fog.carrier import Carrier
 from headwater.fog.line import Line
 from headwater.fog.mirror import send_copy
 from headwater.fog.orders import Address, Duty, PartReport
-from headwater.fog.placing import Demand, speed_of_machine
+from headwater.fog.placing import speed_of_machine
+from headwater.fog.reporting import report_of
 from headwater.live.links.receiving import Offer, Receipt
 from headwater.store.folder import StateFolder
 from headwater.supervisor.channel import GoneError
@@ -25,9 +27,6 @@ from headwater.supervisor.supervisor import Supervisor
 
 Route = Callable[[Duty, str, Offer], Awaitable[Any]]
 """Takes an offer of a duty's to the part of that name. A fleet's cloud part has put the site in the offer."""
-
-_STUCK_SECONDS = 15
-_WITHHELD = "its problem is in the agent's own log, since it holds private readings"
 
 
 class Host:
@@ -64,23 +63,24 @@ class Host:
             self.duties = {address: duty for address, duty in before.items() if not instead_of(address)} | wanted
             self._by_job = {duty.job.id: duty for duty in self.duties.values()}
             gone = [before[address] for address in before.keys() - self.duties.keys()]
+            for address, duty in wanted.items():
+                earlier, standing = before.get(address, duty), self.supervisor.standing(duty.job.id)
+                if duty.starts != earlier.starts and standing and standing.error and not standing.worker:
+                    self.supervisor.stop(duty.job.id)
+                self.supervisor.want(msgspec.structs.replace(duty.job, relearn=duty.relearns != earlier.relearns))
         self._soon(self._tend_carriers)
         for duty in gone:
             self.supervisor.stop(duty.job.id)
-        for address, duty in wanted.items():
-            earlier, standing = before.get(address, duty), self.supervisor.standing(duty.job.id)
-            if duty.starts != earlier.starts and standing and standing.error:
-                self.supervisor.stop(duty.job.id)
-            self.supervisor.want(msgspec.structs.replace(duty.job, relearn=duty.relearns != earlier.relearns))
 
     def duty_of(self, job: int) -> Duty | None:
         return self._by_job.get(job)
 
-    def retry(self, at_site: str | None = None) -> None:
+    def ask_again(self, site: str | None = None, pipelines: Collection[int] | None = None) -> None:
+        """The receivers may have changed, or come back: all, or those of some pipelines at a site."""
         for address, carriers in self._carriers.items():
-            for lane, carrier in carriers.items():
-                if at_site is None or at_site == (address.site or lane.partition("@")[2] or at_site):
-                    carrier.retry()
+            for lane, carrier in carriers.items() if pipelines is None or address.pipeline in pipelines else ():
+                if site is None or (address.site or lane_ends(lane)[1]) in ("", site):
+                    carrier.ask_again()
 
     async def offer(self, to: Address, offer: Offer) -> Any:
         if not (duty := self.duties.get(to)):
@@ -108,27 +108,8 @@ class Host:
         await self.copy(duty, line)
 
     def report(self, duty: Duty) -> PartReport:
-        own, carriers = self.supervisor.standing(duty.job.id), self._carriers.get(duty.address, {})
-        status = own.status if own and own.worker and not own.outdated else None
-        stage, problems = (status.stage, list(status.problems)) if status else ("starting", [])
-        stage, problems = ("failed", [own.error]) if own and own.error else (stage, problems)
-        hidden = duty.job.flow["part"]["sees_private"]
-        if duty.private and duty.address.site:
-            # A stage that is no problem has only names from the flow.
-            stage, problems = "waiting" if stage in problems else stage, [_WITHHELD] * bool(problems)
-        for lane, carrier in list(carriers.items()):
-            if carrier.stuck_since and time.monotonic() - carrier.stuck_since > _STUCK_SECONDS and "@" not in lane:
-                problems.append(f'its rows for "{lane}" wait on disk: {carrier.problem}')
-        counts = {at: count for at, count in self.supervisor.counts(duty.job.id).items() if at[0] not in hidden}
-        rows = {name: count for (name, what), count in counts.items() if what in ("rows", "sent")}
-        rejected = {name: count for (name, what), count in counts.items() if what == "rejected" and count}
-        report = PartReport(duty.address, duty.version, stage, problems, rows, rejected)
-        if status and (read := sum(status.read.values())) and status.uptime:
-            age = time.monotonic() - self._began.get(duty.address, 0)
-            traffic = {lane: _rounded(carrier.bytes_sent / age) for lane, carrier in list(carriers.items())}
-            work, rate = _rounded(status.busy / read * self.speed), _rounded(read / status.uptime)
-            report.demand = Demand(work, rate, int(_rounded(status.memory)), traffic, "as it runs")
-        return report
+        carriers, began = dict(self._carriers.get(duty.address, {})), self._began.get(duty.address, 0)
+        return report_of(duty, self.supervisor, carriers, time.monotonic() - began, self.speed)
 
     def _freeze(self, duty: Duty, target: Path) -> dict[str, int]:
         try:
@@ -152,7 +133,6 @@ class Host:
                 self._carriers[address], self._began[address] = {}, time.monotonic()
                 # Also the lanes of earlier versions, which may have a backlog.
                 self._wake(duty.job.id, [lane.name for lane in StateFolder(duty.job.path).links.glob("*/")])
-        self.retry()
 
     def _wake(self, job: int, lanes: list[str]) -> None:
         if (duty := self._by_job.get(job)) and (carriers := self._carriers.get(duty.address)) is not None:
@@ -165,11 +145,5 @@ class Host:
     async def _deliver(self, address: Address, lane: str, offer: Offer) -> Receipt:
         if not (duty := self.duties.get(address)):
             raise GoneError("it no longer runs here")
-        receiver, _, site = lane.partition("@")
-        offer.site = site
+        receiver, offer.site = lane_ends(lane)
         return msgspec.convert(await self._route(duty, receiver, offer), Receipt)
-
-
-def _rounded(figure: float) -> float:
-    """Means since the start, to two digits, do not tell when a private source has had a row."""
-    return float(f"{figure:.2g}")

@@ -1,15 +1,20 @@
 """What a server and its agents say to each other."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct, convert
 
-from headwater.fog.placing import Demand
+from headwater.flow.part import Part
+from headwater.fog.placing import Amount, Demand
+from headwater.fog.privacy import Marks
 from headwater.supervisor.job import Job
 
 PATH = "/agent"
 JOIN_HEADER = "Join-Token"
 REVOKED = 410
+
+_Word = Annotated[str, Meta(max_length=300)]
+_Bytes = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Address(NamedTuple):
@@ -31,9 +36,17 @@ class Duty(Struct):
     """How often a user has started the pipeline. Each start gives a version that was rolled back another try."""
     relearns: int = 0
     private: bool = False
-    private_streams: list[str] = []
+    marks: Marks = Marks()
     files: dict[str, bytes] = {}
     """For an agent, what the paths of its fence stand for."""
+
+    @property
+    def part(self) -> Part:
+        return convert(self.job.flow["part"], Part)
+
+    def for_server(self, text: str) -> str:
+        """Any text of a run's can hold a value, so all that an agent passes on goes through this."""
+        return "the details are in the agent's own log, since they may be private" if self.private else text
 
 
 class Peer(Struct):
@@ -71,21 +84,21 @@ class PartReport(Struct, omit_defaults=True):
 class Machine(Struct, frozen=True):
     """What does not change while an agent runs."""
 
-    cores: float
-    memory: int
-    speed: float
-    labels: tuple[str, ...]
-    address: str
-    certificate: str
-    version: str
+    cores: Amount
+    memory: _Bytes
+    speed: Annotated[float, Meta(ge=1e-3, le=1e6)]
+    labels: Annotated[tuple[_Word, ...], Meta(max_length=100)]
+    address: _Word
+    certificate: Annotated[str, Meta(max_length=10_000)]
+    version: _Word
 
 
 class Report(Struct, omit_defaults=True):
-    load: float
+    load: Amount
     """The cores that the agent itself keeps busy."""
-    free_cores: float
-    free_memory: int
+    free_cores: Amount
+    free_memory: _Bytes
     overload: str = ""
     parts: list[PartReport] = []
-    copies: list[tuple[Address, float | None]] = []
-    """Of its peers' parts: the seconds since each was brought up to date, unless that was before the agent's start."""
+    copies: list[tuple[Address, float]] = []
+    """Of its peers' parts: the seconds since each was brought up to date."""

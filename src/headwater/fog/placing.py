@@ -3,9 +3,9 @@
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from headwater.flow.part import CLOUD, EDGE
 from headwater.fog.cutting import Cut
@@ -13,11 +13,13 @@ from headwater.fog.cutting import Cut
 _HEADROOM = 0.7  # of what is free, the share that a plan may use
 _COPIES = 3  # of a state, while it is being saved
 
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+
 
 class Demand(Struct):
-    work: float
+    work: Amount
     """For a row: its seconds times the speed of the machine that took them."""
-    rate: float
+    rate: Amount
     """Rows a second."""
     state: int
     traffic: dict[str, float]

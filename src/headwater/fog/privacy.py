@@ -20,6 +20,25 @@ class Taint(NamedTuple):
         return " → ".join([self.origin, *(f'step "{name}"' for name in self.path), *further])
 
 
+class Marks(NamedTuple):
+    """What a flow's author has marked."""
+
+    private: list[tuple[str, str]] = []
+    """Sources, each with a column or with "" for all."""
+    released: list[str] = []
+
+    def keep_all_that(self, other: "Marks") -> bool:
+        hidden = all(mark in self.private or (mark[0], "") in self.private for mark in other.private)
+        return hidden and (not other.private or set(self.released) <= set(other.released))
+
+
+def marks_of(flow: Flow) -> Marks:
+    private = [(name, "") for name, source in flow.sources.items() if source.settings.private]
+    for name, source in flow.sources.items():
+        private += [(name, column) for column, own in source.settings.columns.items() if own.private]
+    return Marks(private, [name for name, step in flow.steps.items() if step.settings.released])
+
+
 class Privacy:
     def __init__(self, flow: Flow) -> None:
         self._outs: dict[str, Taint | None] = {name: _of_source(source) for name, source in flow.sources.items()}

@@ -10,7 +10,7 @@ import polars as pl
 from headwater.core.errors import HeadwaterError
 from headwater.core.fence import Fence
 from headwater.engine.links.parcels import without_device
-from headwater.flow.part import LINKS, prefix_of
+from headwater.flow.part import LINKS, lane_ends, prefix_of
 from headwater.live.intake import Bell
 from headwater.live.records import Arrival, read_records
 from headwater.live.startup import Startup, saved_flow
@@ -59,7 +59,7 @@ def erase(folder: StateFolder, key: str, fence: Fence | None) -> int:
             write_durably(refused, b"".join(line for line in lines if not _is_of(line, key)))
         erase_news(folder.news, key)
         for lane in folder.links.glob("*/"):
-            rewrite_log(lane, partial(without_device, key.removeprefix(prefix_of(lane.name.partition("@")[2]))))
+            rewrite_log(lane, partial(without_device, key.removeprefix(prefix_of(lane_ends(lane.name)[1]))))
     return count
 
 

@@ -16,7 +16,7 @@ from headwater.flow.part import LINKS, prefix_of
 from headwater.flow.plan import Plan
 from headwater.formats.rejected import rejected_from_rows
 from headwater.live.holding import Early, Merge
-from headwater.live.links.receiving import taken_in
+from headwater.live.links.receiving import accepted_in
 from headwater.live.links.sending import Departures
 from headwater.live.outputs import Outputs
 from headwater.live.reading import Read, SourceReader, for_steps, for_store
@@ -133,7 +133,7 @@ class Processor:
         entrance, sites = self.engine.entrance, self.plan.flow.part.sites if self.plan.flow.part else ()
         if record.delivery.notice:
             self.outputs.notice(record.now, LINKS, record.delivery.notice)
-        for taken in (taken for taken in taken_in(record.delivery.receipt) if taken.offer.site in sites):
+        for taken in (taken for taken in accepted_in(record.delivery.receipt) if taken.offer.site in sites):
             site, told = taken.offer.site, set[str]()
             entrance.start_over(site, taken.repeats)
             for parcel in (parcel for entry in taken.offer.entries for parcel in decode_entry(entry).parcels):
@@ -143,6 +143,8 @@ class Processor:
                     self.outputs.reject(
                         rejected_from_rows(parcel.rejected).with_columns(key=pl.lit(prefix_of(site)) + pl.col("key"))
                     )
+            while entrance.rejected:
+                self.outputs.reject(entrance.rejected.pop(0))
             for stream in told & entrance.clocks.keys():
                 entrance.clocks[stream].hear(site, record.now, taken.offer.behind)
 

@@ -54,11 +54,11 @@ def checked(
     devices = devices_for(caller, org, kind, document)
     draft = Item(id=0, name=name, content={"kind": kind, "devices": devices})
     wanted, before = version["wanted"], run.content if (run := caller.find(org, "run", name)) else {}
-    spreads, place = bool(wanted.get("site") or wanted.get("label")), (file, list(lines.items()))
-    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version | {"document": document}, not spreads)
-    if before and ("places" in before, before.get("fleet", False)) != (spreads, bool(wanted.get("label"))):
+    on_gateways, place = bool(wanted.get("site") or wanted.get("label")), (file, list(lines.items()))
+    job = job_of(caller.db, org, platform.folder_of(org.id), draft, version | {"document": document}, not on_gateways)
+    if before and ("places" in before, before.get("fleet", False)) != (on_gateways, bool(wanted.get("label"))):
         raise RefusalError(409, "whether a pipeline has a `site`, a `label` or neither cannot change. Make a new one")
-    if not spreads:
+    if not on_gateways:
         return Checked(version, draft.content, caller.errand(_CHECK_SECONDS, "check", job, kind, *place))
     if wanted["site"] and wanted["site"] not in (
         sites := {*caller.db.scalars(select(Agent.site).filter_by(org=org.id))}

@@ -17,6 +17,7 @@ from sqlalchemy.orm import Session, sessionmaker
 from headwater.core.errors import HeadwaterError
 from headwater.server.database import open_database
 from headwater.server.fog.hub import Hub
+from headwater.server.fog.lines import Lines
 from headwater.server.fog.planning import Duties
 from headwater.server.jobs import STREAMS, OrgFolder, job_of
 from headwater.server.newest import Newest
@@ -61,6 +62,7 @@ class Platform:
         self.supervisor = Supervisor(self.scratch / "home", self._log, ready=("", STREAMS))
         self.sandboxes = Sandboxes(self.scratch / "home")
         self.hub = Hub(self)
+        self.lines = Lines(self.hub)
         self.recorder.start(self.supervisor)
         with self.sessions() as db:
             for org in db.scalars(select(Org)).all():

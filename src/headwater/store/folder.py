@@ -44,25 +44,24 @@ class StateFolder:
     def tables(self) -> dict[str, Path]:
         return {folder.name: folder for folder in sorted(self.store.glob("*/")) if parts_of(folder)}
 
-    def copy_to(self, target: Path) -> None:
-        """Nothing may change it meanwhile. Parts and checkpoints are only ever replaced, so links to them will do."""
+    def copy_to(self, target: Path, linked: tuple[str, ...] = (".parquet", ".npz")) -> dict[str, int]:
+        """Its run may change nothing meanwhile. Parts and checkpoints are only ever replaced, so links to them will do.
 
-        def copy(source: str, copied: str) -> None:
-            (os.link if source.endswith((".parquet", ".npz")) else shutil.copy)(source, copied)
-
-        shutil.copytree(self.path, target, ignore=_PASSING, copy_function=copy)
-
-    def freeze(self, target: Path) -> dict[str, int]:
-        """A copy at next to no cost, and its files' sizes. Its logs go on growing, and count only that far."""
+        It gives the files' sizes.
+        """
         sizes = {}
 
-        def link(source: str, copied: str) -> None:
-            with suppress(FileNotFoundError):  # a carrier may prune
-                (os.link if source.endswith((".parquet", ".npz", ".log")) else shutil.copy)(source, copied)
+        def copy(source: str, copied: str) -> None:
+            with suppress(FileNotFoundError):  # a carrier has pruned it
+                (os.link if source.endswith(linked) else shutil.copy)(source, copied)
                 sizes[Path(copied).relative_to(target).as_posix()] = Path(copied).stat().st_size
 
-        shutil.copytree(self.path, target, ignore=_PASSING, copy_function=link)
+        shutil.copytree(self.path, target, ignore=_PASSING, copy_function=copy)
         return sizes
+
+    def freeze(self, target: Path) -> dict[str, int]:
+        """A copy at next to no cost. Its logs go on growing, and count only as far as their sizes here."""
+        return self.copy_to(target, (".parquet", ".npz", ".log"))
 
     def is_in_use(self) -> bool:
         from filelock import FileLock, Timeout

@@ -5,6 +5,7 @@ A segment is named after its first entry's number. An entry is its length, a CRC
 
 import os
 import struct
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -35,9 +36,9 @@ def read_log(folder: Path, start: int) -> Iterator[tuple[int, bytes]]:
 
 
 class Log:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, segment_bytes: int | None = None) -> None:
         """Open it for writing. An entry that a crash left half written is cut off."""
-        self.folder = folder
+        self.folder, self._segment_bytes = folder, segment_bytes or SEGMENT_BYTES
         folder.mkdir(parents=True, exist_ok=True)
         self.written = 0
         """Bytes appended since it was opened."""
@@ -49,7 +50,7 @@ class Log:
 
     def append(self, entry: bytes) -> int:
         """Write an entry, which outlasts this process at once and a power cut after `sync`. Give its number."""
-        if self._size >= SEGMENT_BYTES:
+        if self._size >= self._segment_bytes:
             self.skip_to(self.end)
         data = memoryview(_framed(entry))
         self._size, self.written = self._size + len(data), self.written + len(data)
@@ -193,9 +194,11 @@ def log_end(folder: Path) -> int:
     return first + sum(1 for _ in Tail(folder, first).entries())
 
 
-def prune_log(folder: Path, before: int, spare: int = 0) -> None:
-    """Delete the segments that hold only earlier entries, but for the last few to `spare`."""
-    for first in [first for first in _segments(folder) if first <= before][: -1 - spare]:
+def prune_log(folder: Path, before: int, spare: float = 0) -> None:
+    """Delete the segments that hold only earlier entries. Those written in the last `spare` seconds stay."""
+    for first in [first for first in _segments(folder) if first <= before][:-1]:
+        if spare and time.time() - _path(folder, first).stat().st_mtime < spare:
+            return
         _path(folder, first).unlink()
 
 

@@ -100,7 +100,7 @@ class Worker(logging.Handler):
         run = self._find(job).run
         return run.between_turns(run.write)
 
-    def copy(self, job: int, target: str) -> Future[None]:
+    def copy(self, job: int, target: str) -> Future[dict[str, int]]:
         run = self._find(job).run
         return run.between_turns(lambda: run.folder.copy_to(Path(target)))
 

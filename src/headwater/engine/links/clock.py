@@ -8,19 +8,26 @@ import numpy as np
 from headwater.core.batch import Batch, Ints
 from headwater.core.keys import Keys, PerKey
 from headwater.core.times import ALWAYS, HOUR, MINUTE, SECOND
-from headwater.engine.clocks import Reading
-from headwater.engine.links.parcels import Told
+from headwater.engine.clocks import ClockFace, extent
+from headwater.engine.links.parcels import ClockUpdate
 
-_SITE = np.dtype([(field, "i8") for field in (*Reading._fields, "earlier", "waited", "gap")])
-"""Its last reading, and the `present` of the one before. For how long others have been heard while it has made no
+_SITE = np.dtype([(field, "i8") for field in (*ClockFace._fields, "earlier", "waited", "gap")])
+"""Its last face, and the `present` of the one before. For how long others have been heard while it has made no
 headway; and how far it was behind them."""
 _LONGEST_LULL = 10 * SECOND
 
 
+NO_SITE, OTHER_SITE = -1, -2
+
+
 def site_places(keys: Keys, sites: Sequence[str]) -> PerKey:
-    """For each key the place of its site, or -1."""
+    """For each key the place of its site among these."""
     places = {site: place for place, site in enumerate(sites)}
-    return keys.derive(lambda key: 0 if "" in places else places.get(key.partition("/")[0], -1) if "/" in key else -1)
+
+    def place(key: str) -> int:
+        return 0 if "" in places else places.get(key.partition("/")[0], OTHER_SITE) if "/" in key else NO_SITE
+
+    return keys.derive(place)
 
 
 class LinkClock:
@@ -29,13 +36,13 @@ class LinkClock:
     def __init__(self, keys: Keys, sites: Sequence[str], site_of: PerKey, send_every: int) -> None:
         self._keys, self._site_of, self._longest_lull = keys, site_of, max(_LONGEST_LULL, 2 * send_every)
         self._places = {site: place for place, site in enumerate(sites)}
-        self._all = np.zeros(len(sites) + 1, _SITE)  # the last is for keys of no site
-        self._all[[*Reading._fields, "earlier"]] = ALWAYS
+        self._all = np.zeros(len(sites) + 2, _SITE)  # the last two are for keys of none of them
+        self._all[[*ClockFace._fields, "earlier"]] = ALWAYS
         self._sites = self._all[: max(len(sites), 1)]
         self.offsets = keys.derive(lambda _: ALWAYS)
         self._until, self._version, self._heard = np.empty(0, np.int64), -1, 0
 
-    def set(self, site: str, told: Told, slots: Ints) -> None:
+    def set(self, site: str, told: ClockUpdate, slots: Ints) -> None:
         """`slots` are those of its offsets."""
         own = self._sites[self._places[site]]
         own["earlier"], own["present"], own["base"] = own["present"], told.present_hours * HOUR, told.base
@@ -45,7 +52,7 @@ class LinkClock:
 
     def set_all(self, moment: int, present: int) -> None:
         """While stored rows are learned."""
-        self._all[list(Reading._fields)], self._all["earlier"] = moment, present
+        self._all[list(ClockFace._fields)], self._all["earlier"] = moment, present
 
     def reach(self, rows: Batch) -> None:
         """Offsets are rounded down, but a device's clock has got as far as its rows."""
@@ -56,7 +63,7 @@ class LinkClock:
         """A site has delivered. While none does, as when the server is down, none is being waited for."""
         self._sites["waited"] += min(now - self._heard, self._longest_lull) if self._heard else 0
         own, self._heard = self._sites[self._places[site]], now
-        gap = self._sites["front"].max() - own["front"]
+        gap = min(extent(self._sites["front"])[1], now) - own["front"]  # one site's clock may be fast
         if behind or gap <= max(own["gap"] - MINUTE, MINUTE):
             own["waited"] = 0
         own["gap"] = gap
@@ -77,8 +84,8 @@ class LinkClock:
         heard = self._sites["earlier"][self._sites["base"] > ALWAYS]
         return int(heard.min()) if len(heard) else ALWAYS
 
-    def reading(self, site: str) -> Reading:
-        return Reading(*self._sites[self._places[site]].item()[: len(Reading._fields)])
+    def face(self, site: str) -> ClockFace:
+        return ClockFace(*self._sites[self._places[site]].item()[: len(ClockFace._fields)])
 
     def save(self) -> Any:
         return dict(zip(self._places, self._sites.tolist(), strict=False)), self._heard

@@ -10,8 +10,8 @@ from headwater.core.batch import NO_INTS, Batch, Ints, grouped, joined
 from headwater.core.schema import Schema
 from headwater.core.times import ALWAYS, HOUR, NEVER, SECOND
 from headwater.engine.graph import Graph, Parts
-from headwater.engine.links.clock import site_places
-from headwater.engine.links.parcels import Jump, Parcel, Rows, Told, as_released, packed
+from headwater.engine.links.clock import NO_SITE, site_places
+from headwater.engine.links.parcels import ClockUpdate, Jump, Parcel, Rows, as_released, packed
 from headwater.flow.part import Link, prefix_of
 from headwater.flow.plan import Plan
 
@@ -116,8 +116,8 @@ class Exit:
         if len(self.lanes) == 1 and not self.lanes[0].site:
             return [(self.lanes[0], rows)]
         places = self._site_of.values[rows.slot]
-        reached = range(len(self.lanes)) if places.min() < 0 else np.unique(places).tolist()
-        shares = ((self.lanes[place], rows.where((places == place) | (places < 0))) for place in reached)
+        reached = range(len(self.lanes)) if NO_SITE in places else np.unique(places[places >= 0]).tolist()
+        shares = ((self.lanes[place], rows.where((places == place) | (places == NO_SITE))) for place in reached)
         return [(lane, share) for lane, share in shares if share.size]
 
     def _names(self, lane: Lane, slots: Ints) -> list[str]:
@@ -130,14 +130,16 @@ class Exit:
         schemas = self._plan.schemas[stream], self._schemas[stream]
         return packed(rows, self._names(lane, slots), counts, *schemas, self._plan.context.texts)
 
-    def _tell(self, lane: Lane, stream: str) -> Told:
-        reading, until = self._graph.reading(stream, self._plan.origins[stream], lane.site)
+    def _tell(self, lane: Lane, stream: str) -> ClockUpdate:
+        face, until = self._graph.face(stream, self._plan.origins[stream], lane.site)
         until = np.full(len(lane.slots), until) if isinstance(until, int) else until[lane.slots]
-        offsets = np.where(until > ALWAYS, (until - reading.base) // SECOND, ALWAYS)
+        offsets = np.where(until > ALWAYS, (until - face.base) // SECOND, ALWAYS)
         told = lane.offsets.setdefault(stream, np.full(len(lane.slots), NEVER))
         news = np.flatnonzero((offsets < told) | (offsets - _SLACK >= told))
         told[news] = offsets[news]
         seconds = [None if offset == ALWAYS else offset for offset in offsets[news].tolist()]
-        base, slowest, front, top, present = reading
+        base, slowest, front, top, present = face
         extent = slowest - base, front - base, top - base
-        return Told(base, present // HOUR, extent, dict(zip(self._names(lane, lane.slots[news]), seconds, strict=True)))
+        return ClockUpdate(
+            base, present // HOUR, extent, dict(zip(self._names(lane, lane.slots[news]), seconds, strict=True))
+        )

@@ -13,7 +13,8 @@ from headwater.core.schema import Column, Schema, filled_mark
 from headwater.core.times import ALWAYS, EARLIEST, LATEST
 from headwater.formats.packing import Packed, PackedFloats, pack_floats, pack_ints, unpack_floats, unpack_ints
 
-_MOST_CELLS = 200_000_000
+MOST_ROWS, _MOST_CELLS = 5_000_000, 50_000_000
+"""Of a parcel. A pass has a few million cells at most."""
 
 
 class Rows(Struct, array_like=True, omit_defaults=True):
@@ -28,8 +29,8 @@ class Rows(Struct, array_like=True, omit_defaults=True):
     """By column of text, those that its values are places in."""
 
 
-class Told(Struct, array_like=True, omit_defaults=True):
-    """A stream's clock: a `Reading`, and the devices whose clocks have moved against its base."""
+class ClockUpdate(Struct, array_like=True, omit_defaults=True):
+    """A stream's clock: a `ClockFace`, and the devices whose clocks have moved against its base."""
 
     base: int
     present_hours: int
@@ -48,7 +49,7 @@ class Jump(Struct, array_like=True):
 class Parcel(Struct, array_like=True, omit_defaults=True):
     """One pass of the engine that gets it, for any number of the sender's."""
 
-    clocks: dict[str, Told] = {}
+    clocks: dict[str, ClockUpdate] = {}
     rows: dict[str, Rows] = {}
     rejected: list[list[str | int | None]] = []
     closing: list[str] = []
@@ -92,7 +93,7 @@ def packed(rows: Batch, keys: Iterable[str], counts: Ints, schema: Schema, sent:
 def unpacked(rows: Rows, slots: Ints, schema: Schema, texts: Texts) -> Batch:
     """`slots` are those of its keys. Its sender may have other columns, as during an update."""
     counts = unpack_ints(rows.counts, len(slots))
-    if counts.min() < 1 or counts.sum(dtype=float) * (schema.width + 4) > _MOST_CELLS:
+    if counts.min() < 1 or counts.sum(dtype=float) > min(MOST_ROWS, _MOST_CELLS / (len(rows.columns) + 4)):
         raise ValueError("it has too many rows, or too few")
     time = unpack_ints(rows.time, size := int(counts.sum()))
     issued = unpack_ints(rows.issued, size) if rows.issued else time

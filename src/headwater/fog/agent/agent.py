@@ -1,7 +1,6 @@
 """Does what the server has last ordered, with or without a line to it."""
 
 import asyncio
-import hashlib
 import logging
 import os
 import shutil
@@ -9,7 +8,8 @@ import signal
 import time
 from collections import deque
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -18,26 +18,21 @@ from typing import Any
 import msgspec
 
 from headwater.core.errors import HeadwaterError
-from headwater.flow.part import CLOUD
+from headwater.flow.part import CLOUD, Link
+from headwater.fog.agent.folders import PartFolder
 from headwater.fog.agent.machine import Gauge
 from headwater.fog.agent.peers import Peers, host_and_port
 from headwater.fog.agent.updates import Updates
 from headwater.fog.agent.uplink import RevokedError, Uplink
 from headwater.fog.host import Host
 from headwater.fog.line import Functions, Line
-from headwater.fog.mirror import Copy
 from headwater.fog.orders import Address, Duty, Machine, Orders, PartReport, Report
 from headwater.live.erasing import erase
 from headwater.live.links.receiving import Offer
 from headwater.store.folder import StateFolder
-from headwater.store.staging import write_durably
 from headwater.supervisor.channel import GoneError
 from headwater.supervisor.supervisor import Supervisor
 
-SITE_ADDRESSES = [
-    *("localhost", "127.0.0.0/8", "[::1]", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "[fc00::/7]"),
-    *("*.local", "*.home.arpa", "*.internal"),
-]
 _LOOK_SECONDS, _SERVER_SECONDS = 0.25, 3
 
 logger = logging.getLogger("headwater.fog")
@@ -72,9 +67,8 @@ class Agent:
         shutil.rmtree(folder / "scratch", ignore_errors=True)
         self._updates, self._gauge = Updates(folder / "orders"), Gauge(options.cores)
         self._host = Host(Supervisor(folder / "scratch", self._log, inside=True), folder / "scratch", self._route)
-        self._peers = Peers(folder, self._functions, self._host.retry)
+        self._peers = Peers(folder, self._functions, self._host.ask_again)
         self._lines = deque[tuple[Address, str, str]](maxlen=200)
-        self._copied: dict[Address, float] = {}
         self._applying = asyncio.Lock()
 
     @property
@@ -119,29 +113,15 @@ class Agent:
         async with self._applying:
             self._peers.know(self._orders.peers, self._orders.name, bool(self._options.listen))
             self._host.held = set(self._updates.held)
-            await asyncio.to_thread(lambda: self._host.assign(list(map(self._at_home, self._updates.duties()))))
+            await asyncio.to_thread(self._assign)
+        self._host.ask_again()
 
-    def _at_home(self, duty: Duty) -> Duty:
-        """The server chooses neither folders nor addresses."""
-        root, fence = self._options.state, duty.job.fence
-        paths = {name: root / "files" / hashlib.sha256(name.encode()).hexdigest()[:16] for name in fence.paths}
-        for name, content in duty.files.items():
-            if not paths[name].exists() or paths[name].read_bytes() != content:
-                write_durably(paths[name], content)
-        fence = replace(
-            fence,
-            runs=str(root / "streams"),
-            paths={name: str(path) for name, path in paths.items()} | {"models": str(root / "models")},
-            addresses=[*SITE_ADDRESSES, *self._options.allow],
-            advice="If it is within the site, start the agent with --allow",
-        )
-        job = msgspec.structs.replace(duty.job, folder=str(self._folder(duty.address)), fence=fence)
-        return msgspec.structs.replace(duty, job=job)
+    def _assign(self) -> None:
+        duties = (duty for duty in self._updates.duties() if duty.address not in self._host.held)
+        self._host.assign([self._folder(duty.address).take_on(duty, self._options.allow) for duty in duties])
 
-    def _folder(self, address: Address) -> Path:
-        """A peer's copy lies where the part would run, so taking over is just starting it."""
-        name = f"{self._orders.names[address.pipeline]}-{address.pipeline}"
-        return self._options.state / "pipelines" / Path(name).name / Path(address.part).name
+    def _folder(self, address: Address) -> PartFolder:
+        return PartFolder(self._options.state, self._orders.names[address.pipeline], address)
 
     def _host_of(self, pipeline: int, part: str) -> str:
         return CLOUD if part == CLOUD else self._orders.hosts.get(pipeline, {}).get(part, "")
@@ -155,7 +135,7 @@ class Agent:
         pipeline, host = duty.address.pipeline, self._host_of(duty.address.pipeline, receiver)
         if host == self._orders.name:
             return await self._host.offer(duty.address._replace(part=receiver), offer)
-        if host == CLOUD and duty.job.flow["part"]["sends"].get(receiver, {}).get("private"):
+        if host == CLOUD and duty.private and duty.part.sends.get(receiver, Link()).private:
             raise HeadwaterError("they are private")
         return await self._line_to(host).call("offer", pipeline, receiver, offer)
 
@@ -167,12 +147,12 @@ class Agent:
         return await self._host.offer(Address(pipeline, self._orders.site, receiver), offer)
 
     async def _copy(self, caller: str, given: Any, what: str, *arguments: Any) -> Any:
-        self._require(caller, (address := msgspec.convert(given, Address)).pipeline, address.part)
+        address = msgspec.convert(given, Address)._replace(site=self._orders.site)
         async with self._applying:  # so that it neither starts nor is still stopping here
             self._require(caller, address.pipeline, address.part)
-            done = await asyncio.to_thread(Copy(self._folder(address)).do, what, *arguments)
-        self._copied[address] = time.monotonic()
-        return done
+            if address in self._host.duties:
+                raise HeadwaterError("it is still running here")
+            return await asyncio.to_thread(self._folder(address).copy, what, *arguments)
 
     def _require(self, caller: str, pipeline: int, part: str) -> None:
         if self._host_of(pipeline, part) != caller or pipeline not in self._orders.names:
@@ -183,6 +163,7 @@ class Agent:
         if target == CLOUD and (duty := self._host.duties.get(address)) and duty.private:
             raise HeadwaterError("its state is private")
         await self._host.hand_over(address, self._line_to(target), partial(self._updates.hold, address))
+        self._folder(address).mark_as_copy()
 
     async def _erase(self, given: Any, key: str) -> None:
         """The copies that peers hold follow at their next update."""
@@ -198,7 +179,7 @@ class Agent:
                 await asyncio.to_thread(held, duty)
             except HeadwaterError as error:
                 logger.error(f"{duty.name}: a device could not be erased: {error}")
-                raise HeadwaterError("the cause is in the agent's own log" if duty.private else str(error)) from None
+                raise HeadwaterError(duty.for_server(str(error))) from None
 
     async def _look_after(self) -> None:
         # Its parts may have gone to a peer while it was away.
@@ -235,18 +216,15 @@ class Agent:
 
     def _parts(self) -> list[PartReport]:
         reports = [self._host.report(duty) for duty in self._host.duties.values()]
-        for own, duty in zip(reports, self._host.duties.values(), strict=False):
+        for own in reports:
             if failure := self._updates.failure_of(own.address.pipeline):
-                cause = "the cause is in the agent's own log" if duty.private else failure[1]
-                own.problems.append(f"version {failure[0]} has been rolled back: {cause}")
+                own.problems.append(f"version {failure[0]} has been rolled back: {failure[1]}")
         return reports
 
     def _report(self) -> Report:
-        report, now = msgspec.structs.replace(self._gauge.report, copies=[]), time.monotonic()
+        report = copy(self._gauge.report)
         others = [Address(p, self._orders.site, part) for p, hosts in self._orders.hosts.items() for part in hosts]
-        for address in (address for address in others if address not in self._host.duties):
-            if StateFolder(self._folder(address)).checkpoints.paths():
-                report.copies.append((address, round(now - self._copied[address]) if address in self._copied else None))
+        report.copies = [(own, age) for own in others if (age := self._folder(own).age_of_copy()) is not None]
         report.parts = self._parts()
         return report
 

@@ -61,8 +61,11 @@ class Peers:
             for task in self._tasks.pop(name):
                 task.cancel()
         for name in peers.keys() - self._known.keys():
-            peer = self._known[name] = peers[name]
-            self._serving.load_verify_locations(cadata=peer.certificate)
+            try:
+                self._serving.load_verify_locations(cadata=(peer := peers[name]).certificate)
+            except (ssl.SSLError, ValueError, TypeError):
+                continue
+            self._known[name] = peer
             dials = peer.address and (not listens or own_name < name)
             self._tasks[name] = [asyncio.create_task(self._dial(peer))] if dials else []
 

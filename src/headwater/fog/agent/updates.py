@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from headwater.core.fence import Fence
 from headwater.fog.orders import Address, Duty, Orders
 from headwater.store.staging import write_durably
 from headwater.supervisor.supervisor import Standing
@@ -26,6 +27,7 @@ class _Pipeline(msgspec.Struct):
     crashes: int = 0
     """How often the agent has started without having stopped, while this attempt was unproven."""
     failure: str = ""
+    """In words that the server may hear."""
 
 
 class _Kept(msgspec.Struct):
@@ -61,10 +63,7 @@ class Updates:
         earlier = {duty.address: duty.job.fence for duty in self.orders.duties}
         for duty in orders.duties:
             if old := earlier.get(duty.address):  # after a crash, the flow from before has to finish its work
-                fence = duty.job.fence
-                duty.job.fence = replace(
-                    fence, variables=old.variables | fence.variables, paths=old.paths | fence.paths
-                )
+                duty.job.fence = _widened(duty.job.fence, old)
             attempt, own = (duty.version, duty.starts), self._kept.pipelines.get(duty.address.pipeline)
             if not own or own.attempt != attempt:
                 self._kept.pipelines[duty.address.pipeline] = _Pipeline(attempt, own.good if own else [])
@@ -130,15 +129,15 @@ class Updates:
 
     def _is_on_trial(self, pipeline: int) -> bool:
         own = self._kept.pipelines[pipeline]
-        return bool(own.good) and not own.failure and own.good[0].version != own.attempt[0]
+        is_update = bool(own.good) and own.good[0].version != own.attempt[0]
+        return is_update and not own.failure and pipeline in self._ordered()
 
     def _fail(self, pipeline: int, cause: str) -> bool:
         """Never back to a version that lets out what the new one keeps private."""
-        own, private = self._kept.pipelines[pipeline], {s for d in self._ordered()[pipeline] for s in d.private_streams}
-        links = [link for duty in own.good for link in duty.job.flow["part"]["sends"].values() if not link["private"]]
-        if private - set(own.good[0].private_streams) and any(link["streams"] for link in links):
+        own, ordered = self._kept.pipelines[pipeline], self._ordered()[pipeline]
+        if not own.good[0].marks.keep_all_that(ordered[0].marks):
             return False
-        own.failure = cause
+        own.failure = max(ordered, key=lambda duty: duty.private).for_server(cause)
         logger.warning(
             f'"{own.good[0].name}": version {own.attempt[0]} is rolled back to {own.good[0].version}: {cause}'
         )
@@ -149,11 +148,12 @@ class Updates:
         write_durably(self._file, msgspec.msgpack.encode(self._kept))
 
 
+def _widened(fence: Fence, other: Fence) -> Fence:
+    return replace(fence, variables=other.variables | fence.variables, paths=other.paths | fence.paths)
+
+
 def _instead(good: Duty, ordered: list[Duty]) -> Duty:
     """It may have to finish the work of the version that has failed, with that one's secrets."""
-    fence, failed = good.job.fence, next((duty for duty in ordered if duty.address == good.address), good)
-    fence = replace(
-        fence, variables=fence.variables | failed.job.fence.variables, paths=fence.paths | failed.job.fence.paths
-    )
-    job = msgspec.structs.replace(good.job, fence=fence)
+    failed = next((duty for duty in ordered if duty.address == good.address), good)
+    job = msgspec.structs.replace(good.job, fence=_widened(good.job.fence, failed.job.fence))
     return msgspec.structs.replace(good, job=job, private=good.private or failed.private, relearns=failed.relearns)

@@ -3,13 +3,14 @@
 During an update, and after a site has rolled one back, senders run other versions than the receiver.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from headwater.core.schema import Column, Schema
+from headwater.core.schema import Schema
 from headwater.flow.part import Part
 from headwater.store.folder import StateFolder
 from headwater.store.staging import write_durably
@@ -44,7 +45,8 @@ class Described:
         found = {}
         for stream in self.part.receives:
             for version in [self.part.version] if current else self._nearest_first():
-                if schemas := [own[stream] for _, own in sorted(self._all.get(version, {}).items()) if stream in own]:
+                by_site = self._all.get(version, {})
+                if schemas := [by_site[site][stream] for site in self.part.sites if stream in by_site.get(site, ())]:
                     found[stream] = _united(schemas)
                     break
         return found
@@ -58,10 +60,19 @@ class Described:
 
 
 def _united(schemas: Collection[Schema]) -> Schema:
-    """Sites may have different sensors."""
-    columns: dict[str, Column] = {}
-    for name, column in (item for schema in schemas for item in schema.columns.items()):
-        first = columns.setdefault(name, column)
-        if {first.type, column.type} == {"integer", "number"}:
-            columns[name] = replace(first, type="number")
-    return replace(next(iter(schemas)), columns=columns)
+    """Sites may have different sensors, and each has guessed its types from its first rows. Most sites are right."""
+    columns = {}
+    for name in dict.fromkeys(name for schema in schemas for name in schema.columns):
+        found = Counter(schema.columns[name] for schema in schemas if name in schema.columns)
+        texts, others = (
+            Counter({own: n for own, n in found.items() if (own.type == "text") == t}) for t in (True, False)
+        )
+        if texts.total() > others.total():
+            columns[name] = texts.most_common(1)[0][0]
+        elif len({own.type for own in others}) == 1:
+            columns[name] = others.most_common(1)[0][0]
+        else:  # numbers can hold whole numbers, and true and false
+            columns[name] = replace(max(others, key=lambda own: (own.type != "boolean", others[own])), type="number")
+    rests = [replace(schema, columns={}) for schema in schemas]
+    counts = Counter(map(repr, rests))
+    return replace(max(rests, key=lambda rest: counts[repr(rest)]), columns=columns)

@@ -8,14 +8,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
 from headwater.connectors.failures import UnavailableError
 from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError
 from headwater.core.schema import Schema
-from headwater.engine.links.parcels import decode_entry, opened
+from headwater.core.times import ALWAYS, HOUR, LATEST, SECOND
+from headwater.engine.links.parcels import MOST_ROWS, decode_entry, opened
 from headwater.flow.part import Part
 from headwater.formats.rejected import rejected_from_rows
 from headwater.live.links.described import Described, Description
@@ -45,7 +46,7 @@ class Receipt(NamedTuple):
     """The checksum of the one before."""
 
 
-class Taken(msgspec.Struct, array_like=True):
+class Accepted(msgspec.Struct, array_like=True):
     """An offer's new entries, as the input log has them."""
 
     offer: Offer
@@ -53,8 +54,8 @@ class Taken(msgspec.Struct, array_like=True):
     """The streams of a sender that has started over."""
 
 
-def taken_in(receipt: Any) -> list[Taken]:
-    return receipt if isinstance(receipt[0], Taken) else msgspec.convert(receipt, list[Taken])
+def accepted_in(receipt: Any) -> list[Accepted]:
+    return receipt if isinstance(receipt[0], Accepted) else msgspec.convert(receipt, list[Accepted])
 
 
 class LinkFeed(Feed):
@@ -65,6 +66,7 @@ class LinkFeed(Feed):
         self._positions: dict[str, tuple[str, int, int]] = {name: tuple(own) for name, own in (position or {}).items()}
         """By sender and site: the identity, and a receipt."""
         self._sent_by: dict[str, list[str]] = {}
+        """The streams of the senders that have described them to this run."""
         self._offers, self._answers = deque[tuple[Offer, Future[Receipt]]](), list[tuple[Offer, Future[Receipt]]]()
         self._closed = False
         self._built_for: dict[str, Schema] | None = None
@@ -95,19 +97,21 @@ class LinkFeed(Feed):
             self._answers.append(self._offers.popleft())
             offer, (identity, wanted, _) = self._answers[-1][0], self._positions.get(name, ("", 0, 0))
             seen.add(name)
+            if identity != offer.identity and name not in self._sent_by:
+                continue  # its receipt will make the sender introduce itself
             skipped = wanted - offer.first if identity == offer.identity else 0
             if skipped < 0 and offer.oldest and offer.entries:
                 notice, skipped = f"{-skipped:,} parcels of {name} are lost, since its sender no longer has them", 0
             if 0 <= skipped < len(offer.entries):
                 new = replace(offer, first=offer.first + skipped, entries=offer.entries[skipped:], description=b"")
-                taken.append(Taken(new, self._sent_by.get(name, []) if identity not in ("", offer.identity) else []))
+                taken.append(Accepted(new, self._sent_by[name] if identity not in ("", offer.identity) else []))
         if self._offers and not self.outdated:
             self._wake()
         self.unacknowledged = len(self._answers)
         return Delivery(receipt=taken, notice=notice) if taken else None
 
     def note(self, receipt: Any) -> None:
-        for offer in (taken.offer for taken in taken_in(receipt)):
+        for offer in (taken.offer for taken in accepted_in(receipt)):
             end, check = offer.first + len(offer.entries), zlib.crc32(offer.entries[-1])
             self._positions[_name(offer)] = offer.identity, end, check
 
@@ -151,16 +155,21 @@ def _check(offer: Offer) -> None:
         if offer.description:
             msgspec.json.decode(offer.description, type=Description)
         _open_all(offer.entries)
-    except (ValueError, TypeError, LookupError, OverflowError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError, pl.exceptions.PolarsError) as error:
         raise HeadwaterError(f"a parcel of {_name(offer)} cannot be read: {error}") from None
 
 
 def _open_all(entries: Iterable[bytes]) -> None:
     for parcel in (parcel for entry in entries for parcel in decode_entry(entry).parcels):
-        for rows in parcel.rows.values():
-            opened(rows)
+        if sum(opened(rows)[0].size for rows in parcel.rows.values()) > MOST_ROWS:
+            raise ValueError("it has too many rows")
         for told in parcel.clocks.values():
-            moments = [told.base + moment for moment in (0, *told.extent)], [told.present_hours * 3600 * 10**6]
-            np.array([*moments[0], *moments[1], *((s or 0) * 10**6 for s in told.offsets.values())], np.int64)
+            moments = [told.base + moment for moment in (0, *told.extent)] + [told.present_hours * HOUR]
+            if not all(ALWAYS - LATEST <= moment <= 2 * LATEST for moment in moments):
+                raise ValueError("its clock is out of range")
+            if not all(abs(seconds or 0) * SECOND <= 4 * LATEST for seconds in told.offsets.values()):
+                raise ValueError("a device's clock is out of range")
+        if parcel.jump and not 0 <= parcel.jump.length <= LATEST:
+            raise ValueError("its clock's jump is out of range")
         if parcel.rejected:
             rejected_from_rows(parcel.rejected)

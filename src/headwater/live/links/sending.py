@@ -17,7 +17,7 @@ from headwater.core.times import SECOND, length_of
 from headwater.engine.engine import Engine
 from headwater.engine.links.exit import Exit, Lane, sent_schemas
 from headwater.engine.links.parcels import Entry, decode_entry, encode_entry
-from headwater.flow.part import Link, Part
+from headwater.flow.part import Link, Part, folder_of_lane
 from headwater.flow.plan import Plan
 from headwater.live.links.described import Description
 from headwater.live.outputs import Outputs
@@ -29,13 +29,10 @@ DESCRIPTION = "description.json"
 
 _HEARTBEAT_SECONDS = 5
 _MOST_CELLS = 200_000
+_SEGMENT_BYTES = 2**19  # a fleet has many logs, and each keeps its last segment
 
 Announce = Callable[[list[str]], None]
 """Told the names of the lanes that have something new."""
-
-
-def lane_name(receiver: str, site: str) -> str:
-    return f"{receiver}@{site}" if site else receiver
 
 
 def describe(plan: Plan, folder: StateFolder, announce: Announce) -> None:
@@ -44,7 +41,7 @@ def describe(plan: Plan, folder: StateFolder, announce: Announce) -> None:
         changed = []
         for receiver, link in part.sends.items():
             content = msgspec.json.encode(Description(part.version, sent_schemas(plan, link)))
-            for name in (lane_name(receiver, site) for site in part.sites):
+            for name in (folder_of_lane(receiver, site) for site in part.sites):
                 if not (file := folder.links / name / DESCRIPTION).exists() or file.read_bytes() != content:
                     write_durably(file, content)
                     changed.append(name)
@@ -64,7 +61,7 @@ class _Log:
 
     @classmethod
     def at(cls, folder: Path) -> "_Log":
-        log = Log(folder)
+        log = Log(folder, _SEGMENT_BYTES)
         last = next(read_log(folder, log.end - 1), None)
         return cls(log, decode_entry(last[1]).position if last else 0)
 
@@ -72,7 +69,7 @@ class _Log:
 class _Outbound:
     def __init__(self, receiver: str, link: Link, part: Part, engine: Engine, outputs: Outputs, root: Path) -> None:
         self.receiver, self.exit = receiver, Exit(engine.plan, engine.graph, link, part.sites)
-        self.logs = {site: _Log.at(root / lane_name(receiver, site)) for site in part.sites}
+        self.logs = {site: _Log.at(root / folder_of_lane(receiver, site)) for site in part.sites}
         self.linger = 0 if link.prompt else length_of(engine.plan.flow.settings.send_every) / SECOND
         self.sent = self.beaten = time.monotonic()
 
@@ -99,7 +96,7 @@ class _Outbound:
             if lane.parcels:
                 self.logs[lane.site].log.append(encode_entry(Entry(position, lane.parcels)))
                 self.logs[lane.site].position, lane.parcels = position, []
-                yield lane_name(self.receiver, lane.site)
+                yield folder_of_lane(self.receiver, lane.site)
         self.beaten = now if beats or (len(exit.lanes) == 1) else self.beaten
         exit.loaded, exit.cells, self.sent = {}, 0, now
 
@@ -143,7 +140,7 @@ class Departures:
                 own.log.close()
 
     def _lanes(self) -> Iterator[tuple[str, Lane]]:
-        return ((lane_name(link.receiver, lane.site), lane) for link in self._links for lane in link.exit.lanes)
+        return ((folder_of_lane(link.receiver, lane.site), lane) for link in self._links for lane in link.exit.lanes)
 
     def _reject(self, rows: pl.DataFrame) -> None:
         for link in self._links:

@@ -24,7 +24,7 @@ Places = dict[str, dict[str, Placed]]
 
 
 @dataclass
-class Spread:
+class Deployment:
     """A pipeline with gateways."""
 
     org: int
@@ -40,7 +40,9 @@ class Spread:
         return CLOUD if part == CLOUD else own.host if (own := self.places.get(site, {}).get(part)) else ""
 
 
-def spread_of(roster: Roster, org: int, name: str, content: Mapping[str, Any], version: Mapping[str, Any]) -> Spread:
+def deployment_of(
+    roster: Roster, org: int, name: str, content: Mapping[str, Any], version: Mapping[str, Any]
+) -> Deployment:
     """With a place for each part that has none, or whose agent is gone."""
     cut, site, label = msgspec.convert(version["cut"], Cut), version["wanted"]["site"], version["wanted"]["label"]
     demands, known = msgspec.convert(content["demands"], Demands), msgspec.convert(content["places"], Places)
@@ -55,7 +57,7 @@ def spread_of(roster: Roster, org: int, name: str, content: Mapping[str, Any], v
             home = home or max(chosen, key=lambda own: (own.line is not None, own.room.cores))
             rooms = [home.room, *(own.room for own in agents.values() if own is not home and own.machine.address)]
             places[own_site] = place(cut, demands, rooms, standing)
-    return Spread(org, name, cut, places, label is not None, False)
+    return Deployment(org, name, cut, places, label is not None, False)
 
 
 def _kept(placed: Placed, part: str, agents: Mapping[str, Contact], pipeline: int | None) -> Placed:
@@ -94,9 +96,11 @@ class Duties:
             for part in self._cut.shares
         }
         self._devices: dict[str, dict[str, Any]] = {}
-        for key, attributes in run.content["devices"].items():
-            site = key.partition("/")[0] if self._is_fleet else ""
-            self._devices.setdefault(site, {})[key.removeprefix(prefix_of(site))] = attributes
+        """By site, those with its prefix; and under "" those for all."""
+        for key, attributes in (run.content["devices"] | (version["whole"].get("devices") or {})).items():
+            site = key.partition("/")[0] if self._is_fleet and "/" in key else ""
+            if site or not self._is_fleet or key not in run.content["devices"]:
+                self._devices.setdefault(site, {})[key.removeprefix(prefix_of(site))] = attributes
         self._files = {part: _certificates(job) for part, job in self.jobs.items() if part != CLOUD}
 
     @property
@@ -109,22 +113,22 @@ class Duties:
 
     def of(self, site: str, part: str, placed: Placed) -> Duty:
         job, address = self.jobs[part], Address(self._run.id, site, part)
-        devices = self._devices.get(site if self._is_fleet else "", {}) | (job.flow.get("devices") or {})
-        flow, folder = at_site(job.flow, site) | ({"devices": devices} if devices else {}), self._folder.part(*address)
-        job = msgspec.structs.replace(job, id=job_id(address), folder=str(folder), flow=flow, publishes=False)
-        if placed.host == CLOUD:
-            return self._duty(address, job, placed.private)
-        # An agent gets only the secrets that its part names, and nothing of the server's own.
-        text, files = json.dumps(job.flow), self._files[part]
+        devices, text = self._devices.get("", {}) | self._devices.get(site, {}), json.dumps(job.flow)
+        flow = at_site(job.flow | {"devices": None}, site) | {"devices": devices or None}
+        # Its folder comes from an agent, or lies with one. So it gets only the secrets that it names, and no streams.
         secrets = {name: secret for name, secret in job.fence.variables.items() if f'"${name}"' in text}
+        job = msgspec.structs.replace(job, id=job_id(address), flow=flow, publishes=False)
+        if placed.host == CLOUD:
+            fence = replace(job.fence, runs="", paths={"models": job.fence.paths["models"]}, variables=secrets)
+            own = {"folder": str(self._folder.part(*address)), "fence": fence, "pool": f"parts of {self._run.org}"}
+            return self._duty(address, msgspec.structs.replace(job, **own), placed.private)
+        files = self._files[part]
         fence = replace(job.fence, runs="", paths=dict.fromkeys(files, ""), variables=secrets, addresses=[])
         return self._duty(address, msgspec.structs.replace(job, folder="", fence=fence), placed.private, files)
 
     def _duty(self, address: Address, job: Job, private: bool, files: Mapping[str, bytes] = {}) -> Duty:
         counts = self._run.content["starts"], self._run.content["relearns"]
-        return Duty(
-            address, self._run.name, job, self._number, *counts, private, self._cut.private_streams, dict(files)
-        )
+        return Duty(address, self._run.name, job, self._number, *counts, private, self._cut.marks, dict(files))
 
 
 def job_id(address: Address) -> int:

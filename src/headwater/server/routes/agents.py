@@ -75,8 +75,10 @@ def _shown(caller: Caller, agent: Agent) -> AgentShown:
         shown.listens, shown.version = own.machine.address or None, own.machine.version
         if own.line and own.report:
             shown.load, shown.free_memory = own.report.load, own.report.free_memory
-        for spread in (spread for spread in hub.spreads.values() if spread.org == agent.org):
-            shown.parts += [f"{spread.name}/{p}" for p in spread.cut.shares if spread.host_of(own.site, p) == own.name]
+        for deployment in (deployment for deployment in hub.deployments.values() if deployment.org == agent.org):
+            shown.parts += [
+                f"{deployment.name}/{p}" for p in deployment.cut.shares if deployment.host_of(own.site, p) == own.name
+            ]
     return shown
 
 
@@ -122,7 +124,7 @@ def agents_revoke(caller: Asking, org: Name, name: Name) -> None:
         agent = _agent(caller, found, name)
         agent.name, agent.machine = None, {}
         caller.commit()
-        caller.platform.hub.hang_up(agent.id)
+        caller.platform.lines.hang_up(agent.id)
         caller.platform.hub.refresh(caller.db, found)
 
 
@@ -135,6 +137,6 @@ async def agents_line(socket: WebSocket) -> None:
             yield piece["bytes"]
 
     await socket.accept()
-    await socket.app.state.platform.hub.talk(socket.state.agent, socket.send_bytes, pieces())
+    await socket.app.state.platform.lines.talk(socket.state.agent, socket.send_bytes, pieces())
     with suppress(RuntimeError, WebSocketDisconnect):
         await socket.close()

@@ -23,7 +23,7 @@ from headwater.supervisor.channel import GoneError
 Text = Annotated[str, Field(min_length=1, max_length=1000, coerce_numbers_to_str=True)]
 Key = Annotated[str, Path(min_length=1, max_length=1000)]
 
-_ERASE_SECONDS = 3600
+_ERASE_SECONDS, _AGENT_SECONDS = 3600, 600
 
 router = APIRouter()
 
@@ -70,14 +70,17 @@ def devices_set(caller: Asking, org: Name, body: Devices) -> None:
 def _erase_at_sites(caller: Caller, run: Item, key: str) -> Iterator[str]:
     """Before the cloud's part, so that nothing is sent up again. It yields what has failed."""
     hub = caller.platform.hub
-    spread = hub.spreads.get(run.id)
-    for site in spread.places if spread else ():
-        assert spread
-        if key.startswith(prefix := prefix_of(site) * spread.is_fleet):
-            for address in (Address(run.id, site, part) for part in spread.cut.shares if part != CLOUD):
+    deployment = hub.deployments.get(run.id)
+    for site in deployment.places if deployment else ():
+        assert deployment
+        if key.startswith(prefix := prefix_of(site) * deployment.is_fleet):
+            for address in (Address(run.id, site, part) for part in deployment.cut.shares if part != CLOUD):
                 try:
-                    if (host := spread.host_of(site, address.part)) != CLOUD:
-                        hub.wait_for(hub.line_to(run.org, site, host).call("erase", address, key.removeprefix(prefix)))
+                    if (host := deployment.host_of(site, address.part)) != CLOUD:
+                        hub.wait_for(
+                            hub.line_to(run.org, site, host).call("erase", address, key.removeprefix(prefix)),
+                            _AGENT_SECONDS,
+                        )
                     elif duty := hub.host.duties.get(address):
                         with caller.platform.supervisor.holding([duty.job.id]):
                             caller.errand(_ERASE_SECONDS, "erase", duty.job, key.removeprefix(prefix))
@@ -93,9 +96,9 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
     found, platform, db = caller.org(org, "manage"), caller.platform, caller.db
     if key == KEYLESS:
         raise RefusalError(422, f'"{KEYLESS}" stands for the rows of no device')
+    failures = [failure for run in caller.items(found, "run") for failure in _erase_at_sites(caller, run, key)]
     with caller.changing(found, "erase a device"):
         runs, rows = caller.items(found, "run"), {}
-        failures = [failure for run in runs for failure in _erase_at_sites(caller, run, key)]
         with platform.supervisor.holding([run.id for run in runs]):
             db.execute(delete(Item).filter_by(org=found.id, space="device", name=key))
             for run in runs:

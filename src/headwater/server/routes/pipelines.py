@@ -21,7 +21,7 @@ from headwater.net import posts
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
 from headwater.server.deploying import checked, deploy
-from headwater.server.fog.planning import spread_of
+from headwater.server.fog.planning import deployment_of
 from headwater.server.routes.agents import Word
 from headwater.server.routes.models import body_of
 from headwater.server.routes.runs import RunInFull, shown
@@ -122,7 +122,7 @@ def pipelines_plan(caller: Asking, org: Name, name: Name, body: PipelineWanted) 
     if not (version["wanted"]["site"] or version["wanted"]["label"]):
         return []
     version, content, _ = checked(caller, found, name, "pipeline", version, file, lines)
-    return list(planned(spread_of(caller.platform.hub.roster, found.id, name, content, version)))
+    return list(planned(deployment_of(caller.platform.hub.roster, found.id, name, content, version)))
 
 
 @router.put("/orgs/{org}/imports/{name}")

@@ -97,7 +97,7 @@ def shown(caller: Caller, run: Item) -> RunInFull:
     elif not own or not own.wanted or own.error:
         stage, problems = "failed", [own.error if own and own.error else "it cannot be started. See its log"]
         stage = "waiting" if "it waits for" in problems[0] else stage
-    if run.content["running"] and run.id in platform.hub.spreads:
+    if run.content["running"] and run.id in platform.hub.deployments:
         problems += problems_at_sites(platform.hub, run.id)
     return RunInFull(
         name=run.name,

@@ -14,7 +14,8 @@ from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
 from headwater.server.fog.balancing import able_to_take
 from headwater.server.fog.hub import Hub
-from headwater.server.fog.planning import Spread
+from headwater.server.fog.moves import MOVE_SECONDS, move
+from headwater.server.fog.planning import Deployment
 from headwater.server.routes.agents import Word
 from headwater.server.shapes import Body, Name
 
@@ -53,9 +54,12 @@ class Move(Body):
     """If the pipeline has several."""
 
 
-def planned(spread: Spread) -> Iterator[PartPlanned]:
-    for site, part in [*((s, p) for s in sorted(spread.places) for p in spread.cut.shares if p != CLOUD), ("", CLOUD)]:
-        share, why = spread.cut.shares[part], "it is marked for the cloud, or follows what is there"
+def planned(deployment: Deployment) -> Iterator[PartPlanned]:
+    for site, part in [
+        *((s, p) for s in sorted(deployment.places) for p in deployment.cut.shares if p != CLOUD),
+        ("", CLOUD),
+    ]:
+        share, why = deployment.cut.shares[part], "it is marked for the cloud, or follows what is there"
         sends = [
             f"{', '.join(link.streams)} to {to}" + " (private)" * link.private
             for to, link in share.part.sends.items()
@@ -64,18 +68,20 @@ def planned(spread: Spread) -> Iterator[PartPlanned]:
         yield PartPlanned(
             site=site,
             part=part,
-            host=spread.host_of(site, part),
+            host=deployment.host_of(site, part),
             runs=[f"{role} {name}" for role, names in share.components.items() for name in names],
             sends=sends,
-            why=spread.places[site][part].why if site else why,
+            why=deployment.places[site][part].why if site else why,
         )
 
 
 def reports(hub: Hub, pipeline: int) -> Iterator[tuple[Address, PartReport | None]]:
     """Of the sites' parts. An agent that is offline has none."""
-    spread = hub.spreads[pipeline]
-    for address in (Address(pipeline, site, p) for site in spread.places for p in spread.cut.shares if p != CLOUD):
-        contact = hub.roster.at(spread.org, address.site).get(spread.host_of(address.site, address.part))
+    deployment = hub.deployments[pipeline]
+    for address in (
+        Address(pipeline, site, p) for site in deployment.places for p in deployment.cut.shares if p != CLOUD
+    ):
+        contact = hub.roster.at(deployment.org, address.site).get(deployment.host_of(address.site, address.part))
         if contact and not contact.line:
             yield address, None
         elif duty := hub.host.duties.get(address):
@@ -93,27 +99,30 @@ def problems_at_sites(hub: Hub, pipeline: int) -> list[str]:
         for problem in report.problems if report else ["its agent is offline"]:
             sites.setdefault(problem, []).append(address.site)
     found = [f"at {quoted(dict.fromkeys(own), 5)}: {problem}" for problem, own in sites.items()][:20]
-    return found if hub.spreads[pipeline].places else ["no agent that has joined is at its site, or has its label"]
+    return found if hub.deployments[pipeline].places else ["no agent that has joined is at its site, or has its label"]
 
 
-def _spread(caller: Caller, org: str, name: str, edits: bool) -> tuple[int, Spread]:
+def _deployment(caller: Caller, org: str, name: str, edits: bool) -> tuple[int, Deployment]:
     run = caller.item(caller.org(org, "edit" if edits else "read", name), "run", name)
-    if not (spread := caller.platform.hub.spreads.get(run.id)):
+    if not (deployment := caller.platform.hub.deployments.get(run.id)):
         raise RefusalError(409, f'"{name}" holds no parts on gateways')
-    return run.id, spread
+    return run.id, deployment
 
 
 @router.get("/orgs/{org}/runs/{name}/parts")
 def runs_parts(caller: Asking, org: Name, name: Name, site: Annotated[Word | None, Query()] = None) -> list[PartShown]:
     """For a pipeline with gateways: where each part runs, why, and how it is doing."""
-    (pipeline, spread), hub = _spread(caller, org, name, edits=False), caller.platform.hub
+    (pipeline, deployment), hub = _deployment(caller, org, name, edits=False), caller.platform.hub
     known, shown = dict(reports(hub, pipeline)), []
     if duty := hub.host.duties.get(Address(pipeline, "", CLOUD)):
         known[duty.address] = hub.host.report(duty)
-    for part in (part for part in planned(spread) if site in (None, part.site)):
+    for part in (part for part in planned(deployment) if site in (None, part.site)):
         shown.append(own := PartShown(**dict(part), stage="offline" if part.site else "not running"))
         if report := known.get(Address(pipeline, part.site, part.part)):
-            tidy, contact = caller.platform.recorder.without_paths, hub.roster.at(spread.org, part.site).get(part.host)
+            tidy, contact = (
+                caller.platform.recorder.without_paths,
+                hub.roster.at(deployment.org, part.site).get(part.host),
+            )
             own.version, own.stage, own.problems = (
                 report.version or None,
                 tidy(report.stage),
@@ -127,25 +136,25 @@ def runs_parts(caller: Asking, org: Name, name: Name, site: Annotated[Word | Non
 @router.post("/orgs/{org}/runs/{name}/move")
 def runs_move(caller: Asking, org: Name, name: Name, body: Move) -> list[PartShown]:
     """Move an `auto` step, with its state. The answer comes once it is there."""
-    (pipeline, spread), hub = _spread(caller, org, name, edits=True), caller.platform.hub
-    site = body.site or (next(iter(spread.places)) if len(spread.places) == 1 else "")
-    if site not in spread.places:
-        raise HeadwaterError(f"say at which `site`. {suggest(site, spread.places)}")
-    if body.step not in (movable := [part for part in spread.cut.shares if part != CLOUD]):
+    (pipeline, deployment), hub = _deployment(caller, org, name, edits=True), caller.platform.hub
+    site = body.site or (next(iter(deployment.places)) if len(deployment.places) == 1 else "")
+    if site not in deployment.places:
+        raise HeadwaterError(f"say at which `site`. {suggest(site, deployment.places)}")
+    if body.step not in (movable := [part for part in deployment.cut.shares if part != CLOUD]):
         raise HeadwaterError(f'only steps with `place: auto` move, and "{EDGE}". {suggest(body.step, movable)}')
-    address, placed = Address(pipeline, site, body.step), spread.places[site][body.step]
+    address, placed = Address(pipeline, site, body.step), deployment.places[site][body.step]
     if body.to == CLOUD and (placed.private or body.step == EDGE):
-        cause = spread.cut.shares[body.step].private or (
+        cause = deployment.cut.shares[body.step].private or (
             "its history is private" if placed.private else "it has the sources"
         )
         raise HeadwaterError(f"it must stay at its site: {cause}")
-    if body.to not in (able := [CLOUD, *(own.name for own in able_to_take(hub, spread, address))]):
+    if body.to not in (able := [CLOUD, *(own.name for own in able_to_take(hub, deployment, address))]):
         raise HeadwaterError(
             f'"{body.to}" cannot take it. It must be an agent at "{site}" that is online, and it or the others must '
             f"--listen. {suggest(body.to, able)}"
         )
     if body.to != placed.host:
-        hub.wait_for(hub.move(address, body.to, f"{caller.user.name} has moved it there"))
+        hub.wait_for(move(hub, address, body.to, f"{caller.user.name} has moved it there"), MOVE_SECONDS)
         with caller.changing(caller.org(org, "edit", name), "move", f"{name}/{body.step}"):
             pass
     return runs_parts(caller, org, name, site)
