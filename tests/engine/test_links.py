@@ -59,6 +59,7 @@ class Fleet:
             for site in sites:
                 if site == "south":
                     self.sites[site].tick(self.now)
+                site = site.replace("stuck", "south")  # it is heard, but its clocks stand still
                 self.cloud.take(self.sites[site].entry(), site, self.now)
             self.cloud.tick(self.now)
 
@@ -76,14 +77,15 @@ def test_sites_that_catch_up_one_after_the_other_are_joined_whole():
     assert fleet.cloud["rows"]["key"].unique().sort().to_list() == ["north/a", "south/a"]
 
 
-def test_a_join_waits_for_an_offline_site_up_to_its_wait_and_marks_it_as_missing():
+@pytest.mark.parametrize("heard", [["north"], ["north", "stuck"]], ids=["offline", "without its broker"])
+def test_a_join_waits_for_a_site_up_to_its_wait_and_marks_it_as_missing(heard):
     fleet = Fleet()
     fleet.now += 3 * HOUR
     for hour in (4, 5, 6):
         fleet.report(hour, "north")
-    fleet.idle(0.9 * HOUR, "north")
+    fleet.idle(0.9 * HOUR, *heard)
     assert len(fleet.sums()) == 4
-    fleet.idle(0.2 * HOUR, "north")
+    fleet.idle(0.2 * HOUR, *heard)
     assert fleet.sums()[4:] == [(None, 1), (None, 1)]
     for hour in (4, 5, 6):
         fleet.report(hour, "south", behind=hour < 6)

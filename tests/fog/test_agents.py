@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from textwrap import indent
 
 import msgspec
 import pytest
@@ -36,8 +38,12 @@ def test_a_token_works_once_over_tls_alone_and_an_agent_can_be_revoked(cloud, us
 
     with Agent(user, line, "pi", "--label=kitchen") as agent:
         shown = agent.shown()
-        assert shown["labels"] == ["kitchen"] and shown["cores"] >= 1 and 0 < shown["free_memory"] < shown["memory"]
+        assert shown["labels"] == ["kitchen"] and shown["cores"] >= 1 and 0 < shown["free_mb"] < shown["memory_mb"]
         assert "works once" in refusal(agent, line.url, f"--token={agent.token}", f"--ca={cloud.ca}")
+        (tmp_path / "saved.pem").write_text(
+            f"\ufeff# für das Büro\n{indent(Path(cloud.ca).read_text(), '  ')}", newline="\r\n"
+        )
+        assert "works once" in refusal(agent, line.url, "--token=x", "--ca=saved.pem")
         assert "not trusted" in refusal(agent, line.url, "--token=x")
         assert "unencrypted" in refusal(agent, "http://gateway.invalid", "--token=x")
         assert "revoke it first" in user.do("POST", "agents/pi", status=409)
@@ -104,6 +110,34 @@ def test_recorded_traffic_holds_no_private_value(cloud, user, broker):
     assert 21.5 in crossed and not crossed & {*watts}
     assert "hall" in repr(said) and "secret" not in repr(said) and "9876" not in repr(said)
     assert not [file for file in cloud.state.rglob("*") if file.is_file() and b"secret-" in file.read_bytes()]
+
+
+def test_a_backlog_from_before_something_became_private_goes_up_without_it(cloud, user, broker):
+    def deploy(private):
+        steps = {"sum": {"type": "combine", "input": "plugs", "per": "message", "released": True}}
+        steps |= {"seen": {"type": "window", "input": "sum", "columns": "load", "over": "1d", "place": "cloud"}}
+        steps |= {} if private else {"raw": {"type": "select", "input": "plugs", "place": "cloud"}}
+        user.deploy(
+            "p", {"send_every": "0s", "sources": {"plugs": source(broker, private=private)}, "steps": steps}, site="pi"
+        )
+
+    with Proxy(cloud, taps=True) as line, Agent(user, line, "pi") as agent:
+        deploy(private=False)
+        listening(user, "p")
+        broker.publish("meters", reading(1, "early"))
+        user.rows("p/raw", 1)
+        line.cut()
+        broker.publish("meters", reading(2, "secret-plug"), b"secret-garbage")
+        eventually(lambda: agent.rows("p", "rejected").height, 30, agent.said)
+        deploy(private=True)
+        line.mend()
+        user.rows("p/seen", 2)
+        until_parts(user, "p", lambda now: (now["edge"]["version"], now["edge"]["stage"]) == (2, "running"))
+        broker.publish("meters", reading(3, "secret-plug"))
+        assert user.rows("p/seen", 3)["load"].to_list() == [1, 3, 4]
+        assert "lets out what is now private" in user.do("POST", "runs/p/rollback", status=409)
+        agent.stop()
+        assert "early" in (said := repr(list(line.messages()))) and "secret" not in said
 
 
 def test_an_update_goes_to_all_sites_with_a_label_and_is_rolled_back_where_it_fails(cloud, user, line, broker):
@@ -178,8 +212,8 @@ def test_an_overloaded_agents_step_moves_to_the_cloud_and_its_results_still_come
         return parts(user, "p")["count"]["host"] == "cloud"
 
     with Agent(user, line, "pi", "--cores=0.001"):
-        user.do("PUT", "flows/p", {"text": json.dumps(flow)})
-        plan = user.do("POST", "pipelines/p/plan", {"flow": "p", "site": "pi"})
+        plan = user.do("POST", "pipelines/p/plan", {"flow": "p", "site": "pi", "text": json.dumps(flow)})["parts"]
+        assert user.do("GET", "flows") == []
         assert [part["part"] for part in plan] == ["edge", "count", "cloud"] and "µs" in plan[1]["why"]
         user.deploy("p", flow, site="pi")
         listening(user, "p")
@@ -230,13 +264,13 @@ def test_a_local_broker_is_bridged_to_kafka_and_back(cloud, user, line, broker, 
 def test_an_edited_step_in_the_cloud_learns_from_what_links_have_brought_and_a_gateway_looks_up_a_stream(
     cloud, user, line, broker
 ):
-    def deploy(over):
+    def deploy(over, column="load"):
         steps = {"fused": {"type": "fuse", "input": "meters", "with": ["tariff"]}}
         steps |= {
             "count": {
                 "type": "window",
                 "input": "fused",
-                "columns": "load",
+                "columns": column,
                 "over": over,
                 "stats": "count",
                 "place": "cloud",
@@ -259,3 +293,9 @@ def test_an_edited_step_in_the_cloud_learns_from_what_links_have_brought_and_a_g
         until_parts(user, "p", lambda now: all(part["stage"] == "running" for part in now.values()))
         broker.publish("meters", reading(4))
         assert user.rows("p/count", 4).select("load_count_2h", "price").row(3) == (4, 0.3)
+        eventually(lambda: user.do("GET", "runs/p")["problems"] == [])
+        deploy("2h", "laod")
+        broker.publish("meters", reading(5))
+        (problem,) = user.until("p", lambda now: now["version"] == 4 and now["stage"] == "running")["problems"]
+        assert "version 3 has been rolled back" in problem and "laod" in problem
+        assert user.rows("p/count", 5)["load"].to_list() == [1, 2, 3, 4, 5]

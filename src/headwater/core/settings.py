@@ -99,7 +99,10 @@ def _location_as_text(value: Any) -> str:
 
 def check_secret(value: Any) -> str:
     if not isinstance(value, str) or not VARIABLE.fullmatch(value):
-        raise ValueError("flows are stored and shared, so name an environment variable here, like $BROKER_PASSWORD")
+        raise ValueError(
+            "flows are stored and shared, so name an environment variable here, like $BROKER_PASSWORD. "
+            "On a server, keep it in a connection"
+        )
     return value
 
 

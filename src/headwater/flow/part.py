@@ -28,6 +28,10 @@ class Part(Struct):
     sees_private: list[str] = []
     """The components and linked streams whose rejected rows and counts stay where they are."""
     version: int = 0
+    strict_since: int = 0
+    """The last version that made something private. What earlier ones have left unsent may hold it."""
+    same_since: dict[str, int] = {}
+    """By source and step, the version since which its rows have been made as they are now."""
     fleet: list[str] | None = None
     """For a cloud part that joins sites: their names, which it puts in front of their keys."""
 

@@ -3,6 +3,7 @@
 An `auto` step is a part wherever it runs. So moving it moves a state folder, and never changes a graph.
 """
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -11,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from headwater.core.errors import HeadwaterError, SettingError
-from headwater.flow.flow import Component, Flow
+from headwater.flow.flow import Component, Flow, as_plain
 from headwater.flow.part import CLOUD, EDGE, LINKS, Link, Part
 from headwater.flow.registry import ROLES
 from headwater.fog.privacy import Marks, Privacy, Taint, marks_of
@@ -33,6 +34,8 @@ class Cut(Struct):
     stores: dict[str, dict[str, Any]]
     """The sinks that it gets by default."""
     marks: Marks
+    recipes: dict[str, str]
+    """By source and step, a digest of its settings and of those of all that it reads."""
 
     def document(self, whole: Mapping[str, Any], name: str, version: int, fleet: list[str] | None) -> dict[str, Any]:
         """One part's flow."""
@@ -73,12 +76,23 @@ def cut(flow: Flow) -> Cut:
     for name, following in pairwise(shares):
         shares[name].part.sends.setdefault(following, Link())  # for rejected rows, if nothing else
     _hurry(shares, flow)
-    return Cut(shares, stores, marks_of(flow))
+    return Cut(shares, stores, marks_of(flow), _recipes(flow))
 
 
 def is_for_gateways(flow: Flow) -> bool:
     own = [part.settings for parts in (flow.sources, flow.steps, flow.sinks) for part in parts.values()]
     return any(settings.place == EDGE for settings in own) or any(Privacy(flow).seen.values())
+
+
+def _recipes(flow: Flow) -> dict[str, str]:
+    recipes: dict[str, str] = {}
+    for own in (*flow.sources.values(), *flow.steps.values()):
+        settings = own.settings.model_dump()
+        if own.role == "source":  # a column may be named only to mark it
+            settings["columns"] = {name: column for name, column in settings["columns"].items() if any(column.values())}
+        made_of = own.type, as_plain(settings), [recipes[_maker(stream)] for stream in _inputs(own)]
+        recipes[own.name] = hashlib.sha256(repr(made_of).encode()).hexdigest()[:16]
+    return recipes
 
 
 def _chain(flow: Flow) -> list[str]:

@@ -14,6 +14,7 @@ import msgspec
 
 from headwater.core.errors import HeadwaterError
 from headwater.flow.part import lane_ends
+from headwater.fog.backlog import cleared
 from headwater.fog.carrier import Carrier
 from headwater.fog.line import Line
 from headwater.fog.mirror import send_copy
@@ -21,6 +22,7 @@ from headwater.fog.orders import Address, Duty, PartReport
 from headwater.fog.placing import speed_of_machine
 from headwater.fog.reporting import report_of
 from headwater.live.links.receiving import Offer, Receipt
+from headwater.live.links.sending import DESCRIPTION
 from headwater.store.folder import StateFolder
 from headwater.supervisor.channel import GoneError
 from headwater.supervisor.supervisor import Supervisor
@@ -146,4 +148,7 @@ class Host:
         if not (duty := self.duties.get(address)):
             raise GoneError("it no longer runs here")
         receiver, offer.site = lane_ends(lane)
+        if duty.private and offer.entries:
+            part, described = duty.part, (StateFolder(duty.job.path).links / lane / DESCRIPTION).read_bytes()
+            offer.entries = [cleared(entry, part, receiver, described) for entry in offer.entries]
         return msgspec.convert(await self._route(duty, receiver, offer), Receipt)

@@ -79,6 +79,7 @@ class PartReport(Struct, omit_defaults=True):
     """By source, step and sink, since the host's start."""
     rejected: dict[str, int] = {}
     demand: Demand | None = None
+    rolled_back: bool = False
 
 
 class Machine(Struct, frozen=True):

@@ -114,7 +114,7 @@ def roomiest(rooms: Collection[Room], demand: Demand | None) -> Room:
 def figures(demand: Demand | None, room: Room) -> str:
     free = f'"{room.name}" has {max(room.cores, 0):.2f} cores and {_size(room.memory)} free'
     if not demand:
-        return f"It could not be measured without its sources' `columns`; {free}"
+        return f"It could not be measured on its sources' declared `columns`; {free}"
     return (
         f"Measured {demand.measured}, a row takes {1e6 * demand.work / room.speed:,.1f} µs there, which is "
         f"{room.share_for(demand):.2%} of a core at {demand.rate:,.3g} rows/s, "

@@ -235,7 +235,10 @@ class Startup:
                     faulty = not isinstance(error, WaitingError)
                     if str(error) != said:
                         outlook = ". Messages are logged until the steps can be built" * faulty
-                        logger.log(logging.WARNING if faulty else logging.INFO, f"{str(error).rstrip('.')}{outlook}")
+                        logger.log(
+                            logging.WARNING if faulty else logging.INFO,
+                            f"{str(error).rstrip('.')}{outlook}".replace("?.", "?"),
+                        )
                     said, news = str(error), False
             for record in records:
                 ticks += isinstance(record, Tick) and bool(survey.findings)

@@ -49,18 +49,16 @@ class Survey:
     def plan(self, linked: Mapping[str, Schema] = {}) -> Plan:
         """Raises `HeadwaterError` to say what is still missing."""
         errors = []
-        for layouts in self._attempts():
+        for layouts in self._attempts(bool(linked)):
             try:
                 return Plan(self.flow, layouts, self.flow.context(self._state), linked)
             except HeadwaterError as error:
                 errors.append(error)
         raise errors[0]
 
-    def _attempts(self) -> Iterator[dict[str, TableLayout]]:
+    def _attempts(self, anything: bool) -> Iterator[dict[str, TableLayout]]:
         """The columns as before; then with all that have turned up since; then without undeclared ones."""
-        anything = bool(self.flow.part and self.flow.part.receives) or any(
-            name in self._known or name in self._seen for name in self._sources
-        )
+        anything |= any(name in self._known or name in self._seen for name in self._sources)
         first = {name: self._layout(name, anything) for name in self.flow.sources}
         yield first
         yield {name: replace(layout, types=self._all_columns(name, layout)) for name, layout in first.items()}

@@ -15,6 +15,7 @@ from headwater.fog.cutting import Cut
 from headwater.live.intake import feed_identity
 from headwater.net.posts import RefusalError
 from headwater.server.access import Caller
+from headwater.server.fog.updates import with_version
 from headwater.server.jobs import components, job_of, names, refuse_variables, streams_in, tables_of
 from headwater.server.shapes import Limits, RunKind
 from headwater.server.tables import Agent, Item, Org
@@ -30,6 +31,7 @@ class Checked(NamedTuple):
     content: dict[str, Any]
     """What the run would have."""
     columns: dict[str, list[str] | None]
+    warnings: list[str] = []
 
 
 def checked(
@@ -64,10 +66,12 @@ def checked(
         sites := {*caller.db.scalars(select(Agent.site).filter_by(org=org.id))}
     ):
         raise RefusalError(404, f'no agent is at "{wanted["site"]}". {suggest(wanted["site"], sorted(sites))}')
-    cut, demands, columns = caller.errand(_TRIAL_SECONDS, "check_cut", job, *place, wanted["devices"], wanted["rate"])
+    cut, demands, columns, warnings = caller.errand(
+        _TRIAL_SECONDS, "check_cut", job, *place, wanted["devices"], wanted["rate"]
+    )
     parts = {"whole": document, "cut": cut, "document": msgspec.convert(cut, Cut).document(document, CLOUD, 0, None)}
     content = {"places": {}, "sites": [], "starts": 0, "relearns": 0, "fleet": bool(wanted["label"])} | before
-    return Checked(version | parts, content | draft.content | {"demands": demands}, columns)
+    return Checked(version | parts, content | draft.content | {"demands": demands}, columns, warnings)
 
 
 def deploy(
@@ -77,11 +81,14 @@ def deploy(
     before = caller.find(org, "run", name)
     if before and before.content["kind"] != kind:
         raise RefusalError(409, f'"{name}" is a {before.content["kind"]} already'.replace("a import", "an import"))
-    version, content, _ = checked(caller, org, name, kind, version, *place)
+    version, content, *_ = checked(caller, org, name, kind, version, *place)
     if before:
         _check_readers(caller, org, before, version["document"])
     running = start if start is not None else not before or before.content["running"]
-    caller.add_version(run := caller.put(org, "run", name, content | {"running": running}), version)
+    last = caller.version(before) if before else None
+    new = caller.add_version(run := caller.put(org, "run", name, content | {"running": running}), version)
+    if "places" in content:
+        run.content = with_version(caller.platform.hub, run, last, new)
     caller.commit()
     caller.platform.sync(caller.db, org, [run])
     if before:

@@ -25,6 +25,7 @@ from headwater.fog.line import PING_SECONDS, SILENT_SECONDS
 from headwater.server.app import make_app
 from headwater.server.database import FILE, open_database
 from headwater.server.fog.balancing import keep_balanced
+from headwater.server.fog.updates import keep_judging
 from headwater.server.logins import hashed, set_password
 from headwater.server.platform import Options, Platform
 from headwater.server.routes.accounts import FIRST_PASSWORD
@@ -79,11 +80,14 @@ def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, pla
 async def _serve(server: uvicorn.Server, listener: socket.socket, platform: Platform) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     platform.hub.open()
-    balancing = asyncio.create_task(keep_balanced(platform.hub, platform.options.patience))
+    watching = asyncio.gather(
+        *(keep(platform.hub, platform.options.patience) for keep in (keep_balanced, keep_judging))
+    )
     try:
         await server.serve([listener])
     finally:
-        balancing.cancel()
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
         platform.hub.close()
 
 

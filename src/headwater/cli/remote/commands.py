@@ -64,32 +64,26 @@ def login(_: Client, given: Namespace) -> None:
 def deploy(client: Client, given: Namespace) -> None:
     """Store a flow file, and make or update a pipeline from it."""
     flow, org = re.sub("[^a-z0-9_-]+", "-", given.flow.stem.lower()).strip("-_"), org_of(client)
-    stored = client.ask("PUT", f"/orgs/{org}/flows/{flow}", json={"text": given.flow.read_text(encoding="utf-8-sig")})
-    given_too = {"parameters": parameters(tuple(given.set)), "memory": given.memory}
-    given_too |= {name: getattr(given, name) for name in ("site", "label", "devices", "rate")}
-    wanted = {"flow": flow, "version": stored["version"]} | {name: own for name, own in given_too.items() if own}
-    plan = client.ask("POST", (path := f"/orgs/{org}/pipelines/{given.name or flow}") + "/plan", json=wanted)
-    if given.plan and given.json:
-        return print(json.dumps(plan))
-    for line in (
-        _plan_lines(plan) if plan else ["It has no `site` or `label`, so all of it runs on the server."] * given.plan
-    ):
-        print(printable(line), file=sys.stdout if given.plan else sys.stderr)
+    text, path = given.flow.read_text(encoding="utf-8-sig"), f"/orgs/{org}/pipelines/{given.name or flow}"
+    wanted = {name: getattr(given, name) for name in ("memory", "site", "label", "devices", "rate")}
+    wanted = {name: own for name, own in (wanted | {"parameters": parameters(tuple(given.set))}).items() if own}
+    plan = client.ask("POST", f"{path}/plan", json={"flow": flow, "text": text, **wanted})
     if given.plan:
-        return None
-    made = client.ask("PUT", path, json=wanted)
-    return print(
-        json.dumps(made) if given.json else f'Pipeline "{made["name"]}", version {made["version"]}: {made["stage"]}'
-    )
+        lines = [json.dumps(plan)] if given.json else list(_plan_lines(plan))
+        print("\n".join(map(printable, lines or ["It has no `site` or `label`, so all of it runs on the server."])))
+        return
+    for line in _plan_lines(plan):
+        print(printable(line), file=sys.stderr)
+    version = client.ask("PUT", f"/orgs/{org}/flows/{flow}", json={"text": text})["version"]
+    made = client.ask("PUT", path, json={"flow": flow, "version": version, **wanted})
+    print(json.dumps(made) if given.json else f'Pipeline "{made["name"]}", version {made["version"]}: {made["stage"]}')
 
 
-def _plan_lines(plan: list[dict[str, Any]]) -> Iterator[str]:
+def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     """Sites that are placed alike are shown once."""
     alike: dict[tuple[str, bool], list[dict[str, Any]]] = {}
-    for part in plan:
+    for part in plan["parts"]:
         alike.setdefault((part["part"], part["host"] == "cloud"), []).append(part)
-    if len(plan) == 1:
-        yield "No agent that has joined is at its site, or has its label. It starts there once one does."
     for first, *more in alike.values():
         where = "in the cloud" if first["host"] == "cloud" else f"on {first['host']}"
         site = f" for {first['site']}" * bool(first["site"]) + f", and likewise for {len(more):,} more" * bool(more)
@@ -97,6 +91,7 @@ def _plan_lines(plan: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  runs   {', '.join(first['runs']) or 'nothing'}"
         yield from (f"  sends  {sent}" for sent in first["sends"])
         yield from textwrap.wrap(first["why"], 110, initial_indent="  why    ", subsequent_indent=" " * 9)
+    yield from (f"warning: {warning}" for warning in plan["warnings"])
 
 
 def push(client: Client, given: Namespace) -> None:

@@ -15,7 +15,7 @@ from headwater.cli.terminal import printable, show_table
 from headwater.core.errors import HeadwaterError
 from headwater.flow.document import dump_document, parse_document
 
-_WHOLE = ("text", "problems", "detail", "columns", "steps", "limits", "wanted", "attributes", "why")
+_WHOLE = ("text", "problems", "detail", "columns", "steps", "limits", "wanted", "attributes")
 _BINARY = "application/octet-stream"
 
 
@@ -139,6 +139,10 @@ def _save(reply: Any, path: Path) -> None:
 def show(answer: Any) -> None:
     if isinstance(answer, dict):
         print("\n".join(map(printable, dump_document(answer).splitlines())))
+    elif answer and "why" in answer[0]:  # too much to say for a table
+        for row in answer:
+            show({name: value for name, value in row.items() if value not in (None, "", [], {})})
+            print()
     elif answer:
         names = list(dict.fromkeys(name for row in answer for name in row))
         show_table([[_cell(row.get(name)) for name in names] for row in answer], names, whole=_WHOLE)

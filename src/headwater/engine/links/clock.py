@@ -11,9 +11,9 @@ from headwater.core.times import ALWAYS, HOUR, MINUTE, SECOND
 from headwater.engine.clocks import ClockFace, extent
 from headwater.engine.links.parcels import ClockUpdate
 
-_SITE = np.dtype([(field, "i8") for field in (*ClockFace._fields, "earlier", "waited", "gap")])
+_SITE = np.dtype([(field, "i8") for field in (*ClockFace._fields, "earlier", "waited", "gap", "reached")])
 """Its last face, and the `present` of the one before. For how long others have been heard while it has made no
-headway; and how far it was behind them."""
+headway; and how far it was behind them, and where, when it was last heard."""
 _LONGEST_LULL = 10 * SECOND
 
 
@@ -64,9 +64,9 @@ class LinkClock:
         self._sites["waited"] += min(now - self._heard, self._longest_lull) if self._heard else 0
         own, self._heard = self._sites[self._places[site]], now
         gap = min(extent(self._sites["front"])[1], now) - own["front"]  # one site's clock may be fast
-        if behind or gap <= max(own["gap"] - MINUTE, MINUTE):
+        if behind or gap <= 0 or (own["front"] > own["reached"] and gap <= max(own["gap"] - MINUTE, MINUTE)):
             own["waited"] = 0
-        own["gap"] = gap
+        own["gap"], own["reached"] = gap, own["front"]
 
     def until(self) -> Ints:
         if self._version != self._keys.version:

@@ -63,6 +63,7 @@ class Entry(Struct, array_like=True):
     position: int
     """With it, the link has the results of all records before this one in the sender's input log."""
     parcels: list[Parcel]
+    version: int = 0
 
 
 encode_entry = msgspec.msgpack.Encoder().encode

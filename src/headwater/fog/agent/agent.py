@@ -8,7 +8,6 @@ import signal
 import time
 from collections import deque
 from contextlib import AsyncExitStack, suppress
-from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from headwater.core.errors import HeadwaterError
 from headwater.flow.part import CLOUD, Link
@@ -69,6 +69,7 @@ class Agent:
         self._host = Host(Supervisor(folder / "scratch", self._log, inside=True), folder / "scratch", self._route)
         self._peers = Peers(folder, self._functions, self._host.ask_again)
         self._lines = deque[tuple[Address, str, str]](maxlen=200)
+        self._ordered_on: Line | None = None
         self._applying = asyncio.Lock()
 
     @property
@@ -93,6 +94,7 @@ class Agent:
                 task.cancel()
             try:
                 done.pop().result()
+                logger.info("stopping the pipelines")
             except RevokedError:
                 self._updates.take(Orders())  # they hold secrets
                 shutil.rmtree(self._options.state / "files", ignore_errors=True)
@@ -101,12 +103,15 @@ class Agent:
     async def _greet(self, line: Line) -> None:
         own, gauge = self._options, self._gauge
         about = gauge.cores, gauge.memory, self._host.speed, tuple(own.labels), own.listen, self._peers.certificate
-        line.tell("hello", Machine(*about, version("headwater")), self._report())
+        line.tell("hello", Machine(*about, version("headwater")), replace(self._report(), parts=[]))
 
     async def _take(self, given: Any) -> None:
+        line = self._uplink.line
         async with self._applying:
             await asyncio.to_thread(self._updates.take, msgspec.convert(given, Orders))
         await self._apply()
+        self._ordered_on = line
+        self._host.ask_again()
         self._uplink.tried.set()
 
     async def _apply(self) -> None:
@@ -127,7 +132,9 @@ class Agent:
         return CLOUD if part == CLOUD else self._orders.hosts.get(pipeline, {}).get(part, "")
 
     def _line_to(self, host: str) -> Line:
-        if not (line := self._uplink.line if host == CLOUD else self._peers.lines.get(host)):
+        """Nothing goes up before the newest orders are in force, since they may make it private."""
+        up = self._uplink.line if self._uplink.line is self._ordered_on else None
+        if not (line := up if host == CLOUD else self._peers.lines.get(host)):
             raise GoneError("the line to the server is down" if host == CLOUD else f'"{host}" cannot be reached')
         return line
 
@@ -194,10 +201,12 @@ class Agent:
             if time.monotonic() - measured >= self._orders.patience / 6:
                 self._gauge.measure()
                 measured = time.monotonic()
-            if line := self._uplink.line:
+            if (line := self._uplink.line) and line is self._ordered_on:
                 while self._lines:
-                    line.tell("log", *self._lines.popleft())
+                    if (duty := self._host.duties.get((said := self._lines.popleft())[0])) and not duty.private:
+                        line.tell("log", *said)
                 news = (
+                    line,
                     bool(self._gauge.report.overload),
                     [(own.version, own.stage, own.problems) for own in self._parts()],
                 )
@@ -218,11 +227,12 @@ class Agent:
         reports = [self._host.report(duty) for duty in self._host.duties.values()]
         for own in reports:
             if failure := self._updates.failure_of(own.address.pipeline):
+                own.rolled_back = True
                 own.problems.append(f"version {failure[0]} has been rolled back: {failure[1]}")
         return reports
 
     def _report(self) -> Report:
-        report = copy(self._gauge.report)
+        report = replace(self._gauge.report)
         others = [Address(p, self._orders.site, part) for p, hosts in self._orders.hosts.items() for part in hosts]
         report.copies = [(own, age) for own in others if (age := self._folder(own).age_of_copy()) is not None]
         report.parts = self._parts()

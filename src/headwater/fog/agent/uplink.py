@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+import re
 import secrets
 import ssl
 from collections.abc import Awaitable, Callable
@@ -13,7 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from websockets.asyncio.client import connect
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import InvalidMessage, InvalidStatus, WebSocketException
 
 from headwater.connectors.failures import pause_after
 from headwater.core.errors import HeadwaterError
@@ -46,7 +47,7 @@ class Uplink:
     def __init__(self, folder: Path, url: str | None, token: str | None, ca: Path | None) -> None:
         self._file = folder / "membership.json"
         own = self._own = Membership(**json.loads(self._file.read_bytes()) if self._file.exists() else {})
-        own.url, own.authority = (url or own.url).rstrip("/"), ca.read_text(errors="replace") if ca else own.authority
+        own.url, own.authority = (url or own.url).rstrip("/"), _certificates_in(ca) if ca else own.authority
         if token and token not in (own.spent, own.token):
             own.token, own.secret = token, own.secret or f"hw_{secrets.token_urlsafe(32)}"
         if not (own.url and own.secret):
@@ -78,10 +79,13 @@ class Uplink:
             except InvalidStatus as error:
                 problem = self._refusal(error)
             except ssl.SSLCertVerificationError as error:
-                problem = f"its certificate is not trusted: {error.verify_message}"
+                problem = f"its certificate is not trusted: {error.verify_message.rstrip('.')}"
                 if own.token:
-                    raise HeadwaterError(f"{own.url}: {problem}. Give the authority that signed it as --ca") from None
+                    advice = "" if "mismatch" in problem else ". Give the authority that signed it as --ca"
+                    raise HeadwaterError(f"{own.url}: {problem}{advice}") from None
             except (OSError, WebSocketException, ValueError) as error:
+                if own.token and isinstance(error, InvalidMessage | ssl.SSLError | ValueError):
+                    raise HeadwaterError(f"{own.url} does not answer as a headwater server does: {error}") from None
                 problem = (
                     "the line is down"
                     if self.line
@@ -90,7 +94,8 @@ class Uplink:
             self.line, failures = None, failures + 1
             self.tried.set()
             if not said or (problem != said and "reached" not in problem):
-                logger.warning(f"{own.url}: {problem}. Pipelines go on, and what is for the cloud waits on disk")
+                outlook = "Trying again" if own.token else "Pipelines go on, and what is for the cloud waits on disk"
+                logger.warning(f"{own.url}: {problem}. {outlook}")
             said = problem
             await asyncio.sleep(pause_after(failures) * random.uniform(0.5, 1.5))
 
@@ -114,4 +119,15 @@ class Uplink:
         try:
             return ssl.create_default_context(cadata=self._own.authority or None) if parts.scheme == "https" else None
         except (ssl.SSLError, ValueError, TypeError):
-            raise HeadwaterError("--ca must be a certificate in PEM") from None
+            raise HeadwaterError("the certificate that --ca has given is damaged") from None
+
+
+def _certificates_in(file: Path) -> str:
+    """Without whatever stands around them."""
+    try:
+        found = re.findall(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", file.read_bytes())
+    except OSError as error:
+        raise HeadwaterError(f"--ca: {file} cannot be read: {error.strerror}") from None
+    if not found:
+        raise HeadwaterError(f"--ca: {file} has no certificate in PEM, which is ASCII text with BEGIN CERTIFICATE")
+    return "".join(f"{line.strip().decode()}\n" for block in found for line in block.splitlines())

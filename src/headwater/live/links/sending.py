@@ -71,6 +71,7 @@ class _Outbound:
         self.receiver, self.exit = receiver, Exit(engine.plan, engine.graph, link, part.sites)
         self.logs = {site: _Log.at(root / folder_of_lane(receiver, site)) for site in part.sites}
         self.linger = 0 if link.prompt else length_of(engine.plan.flow.settings.send_every) / SECOND
+        self.version = part.version
         self.sent = self.beaten = time.monotonic()
 
         def wants(lane: Lane) -> bool:
@@ -94,7 +95,7 @@ class _Outbound:
             # Upwards a heartbeat goes in any case, since it also says that the site is there.
             exit.seal(lane, always=beats and exit.link.forward)
             if lane.parcels:
-                self.logs[lane.site].log.append(encode_entry(Entry(position, lane.parcels)))
+                self.logs[lane.site].log.append(encode_entry(Entry(position, lane.parcels, self.version)))
                 self.logs[lane.site].position, lane.parcels = position, []
                 yield folder_of_lane(self.receiver, lane.site)
         self.beaten = now if beats or (len(exit.lanes) == 1) else self.beaten
@@ -140,7 +141,10 @@ class Departures:
                 own.log.close()
 
     def _lanes(self) -> Iterator[tuple[str, Lane]]:
-        return ((folder_of_lane(link.receiver, lane.site), lane) for link in self._links for lane in link.exit.lanes)
+        """Under names that change when something becomes private, since that may be the keys."""
+        for link in self._links:
+            for lane in link.exit.lanes:
+                yield f"{folder_of_lane(link.receiver, lane.site)} {self._part.strict_since}", lane
 
     def _reject(self, rows: pl.DataFrame) -> None:
         for link in self._links:

@@ -23,8 +23,8 @@ from headwater.live.targets import check_sinks
 from headwater.supervisor.job import Job
 
 
-def check_cut(given: Any, file: str | None, lines: list[Any], devices: int, rate: float) -> tuple[Any, Any, Any]:
-    """The cut, what its parts demand, and the steps' columns as far as they are known."""
+def check_cut(given: Any, file: str | None, lines: list[Any], devices: int, rate: float) -> tuple[Any, ...]:
+    """The cut, what its parts demand, the steps' columns as far as they are known, and warnings."""
     job, places = msgspec.convert(given, Job), {tuple(place): line for place, line in lines}
     job.flow = at_site(job.flow, "site")
     where = job.path, Path(file) if file else None, places
@@ -43,11 +43,13 @@ def check_cut(given: Any, file: str | None, lines: list[Any], devices: int, rate
     layouts = {name: reader.layout for name, reader in backtests.check(parts[CLOUD]).readers.items()}
     at_edge = {name: declared_layout(own.settings, keyed=True) for name, own in parts[EDGE].sources.items()}
     # Undeclared columns may turn up as well, so a step that misses one is not yet wrong.
-    schemas, demands = {}, Demands()
-    with suppress(HeadwaterError):
+    schemas, demands, warnings = {}, Demands(), []
+    try:
         schemas = Plan(
             flow, layouts | {name: own for name, own in at_edge.items() if own.types}, flow.context()
         ).schemas
+    except HeadwaterError as error:
+        warnings.append(f"unless the sources have more columns than they declare, it will not start: {error}")
     if len(whole.shares) > 2 and not any(_reaches_out(step) for step in flow.steps.values()):
         with suppress(HeadwaterError):
             guessed = {name: trial.guessed(own, flow) for name, own in at_edge.items()}
@@ -57,7 +59,7 @@ def check_cut(given: Any, file: str | None, lines: list[Any], devices: int, rate
     columns = {
         name: list(schemas[name].blank_row) if name in schemas else None for name in (*flow.sources, *flow.steps)
     }
-    return whole, demands if demands.keys() == whole.shares.keys() else {}, columns
+    return whole, demands if demands.keys() == whole.shares.keys() else {}, columns, warnings
 
 
 def _reaches_out(step: Any) -> bool:

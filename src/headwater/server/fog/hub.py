@@ -98,7 +98,7 @@ class Hub:
         except HeadwaterError as error:
             self.platform.recorder.log(run.id, "error", str(error))
             return deployment
-        deployment.is_pinned = own.is_pinned
+        deployment.is_pinned, deployment.on_trial = own.is_pinned, version.number if run.content["fallback"] else 0
         if run.content["running"]:
             duties[CLOUD].append(own.of_cloud())
             for site, places in deployment.places.items():

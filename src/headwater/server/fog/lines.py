@@ -1,6 +1,7 @@
 """What agents may say to the server. Each is believed only about the parts that it has been given."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -24,6 +25,8 @@ from headwater.server.tables import Agent, Org
 
 _GATHER_SECONDS = 0.2  # agents that connect at about the same time are dealt with together
 
+logger = logging.getLogger("headwater")
+
 
 class Lines:
     def __init__(self, hub: Hub) -> None:
@@ -44,6 +47,7 @@ class Lines:
             await self._greet(agent, msgspec.convert(machine, Machine))
             if (contact := self._roster.by_id.get(agent.id)) and self._sockets.get(agent.id) is task:
                 contact.line, contact.changed, contact.orders = line, time.monotonic(), None
+                logger.info(f'agent "{contact.name}" of organisation {contact.org} is online')
                 await self._report(contact, report)
                 self._hub.send_orders(contact)
 
@@ -65,6 +69,7 @@ class Lines:
                 del self._sockets[agent.id]
             if (contact := self._roster.by_id.get(agent.id)) and contact.line is line:
                 contact.line, contact.changed, contact.overloaded_since = None, time.monotonic(), None
+                logger.info(f'agent "{contact.name}" of organisation {contact.org} is offline')
 
     async def _greet(self, agent: Agent, machine: Machine) -> None:
         def keep(machines: dict[int, Machine]) -> None:

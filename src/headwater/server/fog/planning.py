@@ -33,8 +33,10 @@ class Deployment:
     places: Places
     """Of the sites that it has now."""
     is_fleet: bool
-    is_pinned: bool
+    is_pinned: bool = False
     """Whether its part at the edge needs something on the very machine that it runs on."""
+    on_trial: int = 0
+    """Its version, if that is an update which can still be rolled back."""
 
     def host_of(self, site: str, part: str) -> str:
         return CLOUD if part == CLOUD else own.host if (own := self.places.get(site, {}).get(part)) else ""
@@ -57,7 +59,7 @@ def deployment_of(
             home = home or max(chosen, key=lambda own: (own.line is not None, own.room.cores))
             rooms = [home.room, *(own.room for own in agents.values() if own is not home and own.machine.address)]
             places[own_site] = place(cut, demands, rooms, standing)
-    return Deployment(org, name, cut, places, label is not None, False)
+    return Deployment(org, name, cut, places, label is not None)
 
 
 def _kept(placed: Placed, part: str, agents: Mapping[str, Contact], pipeline: int | None) -> Placed:
@@ -81,20 +83,13 @@ class Duties:
     ) -> None:
         self._folder, self._run, self._number = folder, run, number
         self._cut, self._is_fleet = msgspec.convert(version["cut"], Cut), version["wanted"]["label"] is not None
-        fleet, bare = (
-            run.content["sites"] if self._is_fleet else None,
-            Item(id=run.id, name=run.name, content={"kind": "pipeline"}),
-        )
-        self.jobs = {
-            part: job_of(
-                db,
-                org,
-                folder,
-                run if part == CLOUD else bare,
-                {**version, "document": self._cut.document(version["whole"], part, number, fleet)},
-            )
-            for part in self._cut.shares
-        }
+        fleet, self.jobs = run.content["sites"] if self._is_fleet else None, dict[str, Job]()
+        without_devices = Item(id=run.id, name=run.name, content={"kind": "pipeline"})
+        for part in self._cut.shares:
+            document = self._cut.document(version["whole"], part, number, fleet)
+            document["part"] |= {name: run.content[name] for name in ("strict_since", "same_since")}
+            own = run if part == CLOUD else without_devices
+            self.jobs[part] = job_of(db, org, folder, own, {**version, "document": document})
         self._devices: dict[str, dict[str, Any]] = {}
         """By site, those with its prefix; and under "" those for all."""
         for key, attributes in (run.content["devices"] | (version["whole"].get("devices") or {})).items():
@@ -114,7 +109,8 @@ class Duties:
     def of(self, site: str, part: str, placed: Placed) -> Duty:
         job, address = self.jobs[part], Address(self._run.id, site, part)
         devices, text = self._devices.get("", {}) | self._devices.get(site, {}), json.dumps(job.flow)
-        flow = at_site(job.flow | {"devices": None}, site) | {"devices": devices or None}
+        flow = at_site({name: own for name, own in job.flow.items() if name != "devices"}, site)
+        flow |= {"devices": devices} if devices else {}
         # Its folder comes from an agent, or lies with one. So it gets only the secrets that it names, and no streams.
         secrets = {name: secret for name, secret in job.fence.variables.items() if f'"${name}"' in text}
         job = msgspec.structs.replace(job, id=job_id(address), flow=flow, publishes=False)

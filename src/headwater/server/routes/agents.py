@@ -51,8 +51,8 @@ class AgentShown(BaseModel):
     cores: float | None = None
     load: float | None = None
     """The cores that it keeps busy."""
-    memory: int | None = None
-    free_memory: int | None = None
+    memory_mb: int | None = None
+    free_mb: int | None = None
     listens: str | None = None
     version: str | None = None
     parts: list[str] = []
@@ -71,10 +71,10 @@ def _shown(caller: Caller, agent: Agent) -> AgentShown:
     shown = AgentShown(name=str(agent.name), site=agent.site, state="invited", labels=agent.labels["given"])
     if own := hub.roster.by_id.get(agent.id):
         shown.state = "overloaded" if own.overloaded_since else "online" if own.line else "offline"
-        shown.labels, shown.cores, shown.memory = sorted(own.labels), own.machine.cores, own.machine.memory
+        shown.labels, shown.cores, shown.memory_mb = sorted(own.labels), own.machine.cores, own.machine.memory // 10**6
         shown.listens, shown.version = own.machine.address or None, own.machine.version
         if own.line and own.report:
-            shown.load, shown.free_memory = own.report.load, own.report.free_memory
+            shown.load, shown.free_mb = own.report.load, own.report.free_memory // 10**6
         for deployment in (deployment for deployment in hub.deployments.values() if deployment.org == agent.org):
             shown.parts += [
                 f"{deployment.name}/{p}" for p in deployment.cut.shares if deployment.host_of(own.site, p) == own.name

@@ -12,10 +12,10 @@ from starlette.concurrency import run_in_threadpool
 
 from headwater.connectors.live import MessageSettings
 from headwater.connectors.stream_source import READINGS
-from headwater.core.errors import HeadwaterError
+from headwater.core.errors import HeadwaterError, suggest
 from headwater.core.settings import PositiveLength, Zone
 from headwater.flow.document import parse_document
-from headwater.flow.parameters import bound
+from headwater.flow.parameters import bound, declared
 from headwater.formats.bodies import payloads_in
 from headwater.net import posts
 from headwater.net.posts import RefusalError
@@ -63,6 +63,16 @@ class PipelineWanted(RunWanted):
     """Likewise, its readings a second."""
 
 
+class PlanWanted(PipelineWanted):
+    text: str | None = Field(None, max_length=200_000)
+    """The flow, in place of the one that is stored under its name."""
+
+
+class Plan(BaseModel):
+    parts: list[PartPlanned]
+    warnings: list[str]
+
+
 class SourceWanted(RunWanted):
     settings: dict[str, Any] = {}
     """As for a source. A stream may have `key`, `columns` or `messages`; an import has a `type`."""
@@ -83,19 +93,21 @@ def _with_earlier(caller: Caller, org: str, name: str, body: Wanted, *lasting: s
     return cast(Wanted, type(body).model_construct(body.model_fields_set, **dict(body) | kept))
 
 
-def _from_flow(caller: Caller, org: str, run: str, body: PipelineWanted) -> tuple[dict[str, Any], str, Any]:
+def _from_flow(
+    caller: Caller, org: str, run: str, body: PipelineWanted, text: str | None = None
+) -> tuple[dict[str, Any], str, Any]:
     where = () if {"site", "label"} & body.model_fields_set else ("site", "label")
     body = _with_earlier(caller, org, run, body, "memory", "parameters", "devices", "rate", *where)
     if body.site and body.label:
         raise HeadwaterError("give a `site` or a `label`, and not both")
-    owner, _, name = body.flow.rpartition("/")
-    version = caller.version(caller.readable(owner or org, "flow", name, run)[0], body.version)
-    document, lines = parse_document(version.content["text"].encode(), Path(name))
+    (owner, _, name), number = body.flow.rpartition("/"), None
+    if text is None:
+        version = caller.version(caller.readable(owner or org, "flow", name, run)[0], body.version)
+        text, number = version.content["text"], version.number
+    document, lines = parse_document(text.encode(errors="replace"), Path(name))
     if "parameters" not in body.model_fields_set:
-        body.parameters = {
-            name: value for name, value in body.parameters.items() if name in version.content["parameters"]
-        }
-    wanted = body.model_dump(exclude={"start"}) | {"version": version.number}
+        body.parameters = {name: value for name, value in body.parameters.items() if name in declared(document)}
+    wanted = body.model_dump(exclude={"start", "text"}) | {"version": number}
     return {"wanted": wanted, "document": bound(document, body.parameters), "memory": body.memory}, name, lines
 
 
@@ -116,13 +128,21 @@ def pipelines_check(caller: Asking, org: Name, name: Name, body: PipelineWanted)
 
 
 @router.post("/orgs/{org}/pipelines/{name}/plan")
-def pipelines_plan(caller: Asking, org: Name, name: Name, body: PipelineWanted) -> list[PartPlanned]:
-    """Say where the parts of such a pipeline would run, and why. Without gateways there is nothing to say."""
-    found, (version, file, lines) = caller.org(org, "edit", name), _from_flow(caller, org, name, body)
-    if not (version["wanted"]["site"] or version["wanted"]["label"]):
-        return []
-    version, content, _ = checked(caller, found, name, "pipeline", version, file, lines)
-    return list(planned(deployment_of(caller.platform.hub.roster, found.id, name, content, version)))
+def pipelines_plan(caller: Asking, org: Name, name: Name, body: PlanWanted) -> Plan:
+    """Check such a pipeline, and say where its parts would run, and why. Without gateways it has none."""
+    found, roster = caller.org(org, "edit", name), caller.platform.hub.roster
+    version, content, _, warnings = checked(
+        caller, found, name, "pipeline", *_from_flow(caller, org, name, body, body.text)
+    )
+    if "places" not in content:
+        return Plan(parts=[], warnings=[])
+    deployment, label = deployment_of(roster, found.id, name, content, version), version["wanted"]["label"]
+    if not deployment.places:
+        labels = sorted({own for agent in roster.of(found.id) for own in agent.labels})
+        lacking = f'has the label "{label}"' if label else "has joined at its site"
+        hint = f" {suggest(label, labels)}" if label and labels else ""
+        warnings = [*warnings, f"no agent {lacking} yet, and it starts only once one does.{hint}"]
+    return Plan(parts=list(planned(deployment)), warnings=warnings)
 
 
 @router.put("/orgs/{org}/imports/{name}")

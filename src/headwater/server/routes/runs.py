@@ -11,6 +11,7 @@ from sqlalchemy import select
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
 from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks
+from headwater.server.fog.updates import lets_more_out
 from headwater.server.routes.sites import problems_at_sites
 from headwater.server.shapes import Body, Count, Name, Number, RunKind, moment
 from headwater.server.tables import Item, Line, Org, Sample
@@ -98,7 +99,7 @@ def shown(caller: Caller, run: Item) -> RunInFull:
         stage, problems = "failed", [own.error if own and own.error else "it cannot be started. See its log"]
         stage = "waiting" if "it waits for" in problems[0] else stage
     if run.content["running"] and run.id in platform.hub.deployments:
-        problems += problems_at_sites(platform.hub, run.id)
+        problems += [*filter(None, [run.content["rolled back"]]), *problems_at_sites(platform.hub, run.id)]
     return RunInFull(
         name=run.name,
         kind=run.content["kind"],
@@ -138,7 +139,11 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
         devices = devices_for(caller, found, run.content["kind"], caller.version(run).content["document"])
         run.content = run.content | {"running": True, "devices": devices}
         if "places" in run.content:
-            run.content |= {"starts": run.content["starts"] + 1, "relearns": run.content["relearns"] + body.relearn}
+            run.content |= {
+                "rolled back": "",
+                "starts": run.content["starts"] + 1,
+                "relearns": run.content["relearns"] + body.relearn,
+            }
         caller.commit()
         if (own := caller.platform.supervisor.standing(run.id)) and own.error:
             caller.platform.supervisor.stop(run.id)
@@ -164,6 +169,8 @@ def runs_rollback(caller: Asking, org: Name, name: Name, body: Rollback = Rollba
         run = caller.item(found, "run", name)
         if not (number := body.version or caller.version(run).number - 1):
             raise RefusalError(409, f'"{name}" has no earlier version')
+        if lets_more_out(caller.version(run, number), caller.version(run)):
+            raise RefusalError(409, f"version {number} lets out what is now private. If you mean that, deploy its flow")
         return shown(
             caller, deploy(caller, found, name, run.content["kind"], caller.version(run, number).content, None)
         )

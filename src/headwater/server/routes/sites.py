@@ -1,5 +1,6 @@
 """Where a pipeline's parts run, and how they are doing there."""
 
+import time
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -18,6 +19,8 @@ from headwater.server.fog.moves import MOVE_SECONDS, move
 from headwater.server.fog.planning import Deployment
 from headwater.server.routes.agents import Word
 from headwater.server.shapes import Body, Name
+
+_START_SECONDS = 5
 
 router = APIRouter()
 
@@ -153,8 +156,12 @@ def runs_move(caller: Asking, org: Name, name: Name, body: Move) -> list[PartSho
             f'"{body.to}" cannot take it. It must be an agent at "{site}" that is online, and it or the others must '
             f"--listen. {suggest(body.to, able)}"
         )
+    if not caller.item(caller.org(org, "edit", name), "run", name).content["running"]:
+        raise RefusalError(409, f'"{name}" is stopped. Start it first')
     if body.to != placed.host:
         hub.wait_for(move(hub, address, body.to, f"{caller.user.name} has moved it there"), MOVE_SECONDS)
         with caller.changing(caller.org(org, "edit", name), "move", f"{name}/{body.step}"):
-            pass
+            deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline and (own := dict(reports(hub, pipeline)).get(address)) and not own.version:
+            time.sleep(0.1)
     return runs_parts(caller, org, name, site)
