@@ -47,7 +47,7 @@ def run(tmp_path):
         CLEAN.replace("meter,timestamp", "Zähler,Zeitpunkt").encode("cp1252"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-le"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "sep=|\n" + CLEAN.replace(",", "|"),
         CLEAN.replace(",", "   "),
         CLEAN.replace(",", " ").replace("T0", " 0").replace("Z", ""),
@@ -109,7 +109,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text, run):
         ("sent,seen,kwh\n2024-01-01 10:00,2024-01-02 10:07,1\n", "could each be the time"),
         (CLEAN.replace("m2", '"m2'), "quotes do not pair up"),
         (bytes(range(256)) * 20, "not text"),
-        (gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cannot be read"),
         (CLEAN.replace("2024", "2124"), "in the future"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, partial
@@ -24,18 +25,21 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 _IMPORT = re.compile(r"^from (headwater[\w.]*) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
 _SOURCE_ROOT = Path(__file__).parents[2]
 _compilers: list[Compiler] = []
+_choosing_folder = threading.Lock()
+"""The setting is the whole process's, and runs in several threads import their steps at once."""
 
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. The machine code is cached, so a second process compiles nothing."""
     # Numba notices edits to a kernel's own file only. A folder per version of its dependencies covers the rest.
-    users_folder = numba.config.CACHE_DIR
-    root = Path(users_folder).expanduser() if users_folder else cache_folder()
-    numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
-    try:
-        compiled = numba.njit(cache=True, **_OPTIONS)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
+    with _choosing_folder:
+        users_folder = numba.config.CACHE_DIR
+        root = Path(users_folder).expanduser() if users_folder else cache_folder()
+        numba.config.CACHE_DIR = str(root / _digest(Path(function.__code__.co_filename)))
+        try:
+            compiled = numba.njit(cache=True, **_OPTIONS)(function)
+        finally:
+            numba.config.CACHE_DIR = users_folder
     compiled._cache.load_overload = partial(_load, function, compiled._cache.load_overload)
     return compiled
 

@@ -89,7 +89,7 @@ class Uplink:
                 problem = (
                     "the line is down"
                     if self.line
-                    else f"it cannot be reached: {getattr(error, 'strerror', 0) or error}"
+                    else f"it cannot be reached: {getattr(error, 'strerror', 0) or str(error) or 'it has hung up'}"
                 )
             self.line, failures = None, failures + 1
             self.tried.set()
