@@ -117,13 +117,16 @@ def memory():
         for number in range(10):
             listening(user, f"p{number}")
         home, process = Household(broker.client()), psutil.Process(agent.process.pid)
-        home.publish(20_000, 500)
-        eventually(lambda: not process.children() or all(c.status() == "zombie" for c in process.children()), 120)
-        before = sum(process.cpu_times()[:2])
-        home.publish(int(SECONDS * RATE))
-        assert all(own["stage"] == "running" and not own["problems"] for own in user.do("GET", "runs"))
-        show("an agent with ten pipelines: resident", process.memory_info().rss / 1e6, "MB", at_most=250)
-        show("its share of a core", 100 * (sum(process.cpu_times()[:2]) - before) / SECONDS, "%")
+        for count, rate in ((1000, 50), (20_000, 500)):
+            home.publish(count, rate)
+            eventually(lambda: process.cpu_percent(2) < 30, 120)  # it has worked that off
+            eventually(lambda: all(child.status() == "zombie" for child in process.children()), 120)
+            before = sum(process.cpu_times()[:2])
+            home.publish(int(SECONDS * RATE))
+            assert all(own["stage"] == "running" and not own["problems"] for own in user.do("GET", "runs"))
+            resident = process.memory_info().rss / 1e6
+            show(f"an agent with ten pipelines, after a burst of {rate}/s", resident, "MB", at_most=250)
+            show("its share of a core", 100 * (sum(process.cpu_times()[:2]) - before) / SECONDS, "%")
         peak = next(line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line)
         show("its peak", int(peak.split()[1]) * 1024 / 1e6, "MB")
 
