@@ -9,11 +9,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Workers:
     def __init__(self, threads: int | None = 1) -> None:
         """None means one for each core that this process may use."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.count = threads or cores or 1
+        self.count = threads or usable_cores()
         self._pool = ThreadPoolExecutor(self.count, "headwater")
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -10,7 +10,7 @@ from headwater.live.links.described import Description
 def cleared(content: bytes, part: Part, receiver: str, description: bytes) -> bytes:
     """An entry with only the streams that the link carries now, and that were made as they are now."""
     link = part.sends.get(receiver, Link())
-    if link.private or not part.strict_since or (entry := decode_entry(content)).version >= part.strict_since:
+    if link.private or (entry := decode_entry(content)).version >= part.strict_since:
         return content
     schemas = msgspec.json.decode(description, type=Description).streams
     allowed = {s for s in link.streams if s in schemas and part.same_since[s.partition(".")[0]] <= entry.version}

@@ -1,7 +1,6 @@
 """Takes the entries of one lane's log to the part that they are for, wherever that runs at the moment."""
 
 import asyncio
-import secrets
 import time
 import zlib
 from collections.abc import Awaitable, Callable
@@ -11,8 +10,8 @@ from pathlib import Path
 from headwater.connectors.failures import pause_after
 from headwater.live.links.receiving import Offer, Receipt
 from headwater.live.links.sending import DESCRIPTION
+from headwater.store.folder import identity_in
 from headwater.store.log import Tail, log_end, log_start, prune_log, read_log, sync_log
-from headwater.store.staging import write_durably
 
 _FEWEST_BYTES, _MOST_BYTES = 2**14, 2**20  # in an offer: as many as the line takes in about a second
 _PRUNE_SECONDS = 60
@@ -52,7 +51,8 @@ class Carrier:
 
     async def _carry(self) -> None:
         """Until it has to ask again where the receiver stands."""
-        described, identity = (self._folder / DESCRIPTION).read_bytes(), await asyncio.to_thread(self._identity)
+        described = (self._folder / DESCRIPTION).read_bytes()
+        identity = await asyncio.to_thread(identity_in, self._identity_file)
         receipt = await self._deliver(Offer(self._sender, "", identity, description=described))
         if (wanted := await asyncio.to_thread(self._start, receipt)) is None:
             return
@@ -81,11 +81,6 @@ class Carrier:
             if began - self._pruned > _PRUNE_SECONDS:
                 self._pruned = began
                 prune_log(self._folder, wanted - 1, spare=_SPARE_SECONDS)
-
-    def _identity(self) -> str:
-        if not self._identity_file.exists():
-            write_durably(self._identity_file, secrets.token_hex(5).encode())
-        return self._identity_file.read_text()
 
     def _start(self, receipt: Receipt) -> int | None:
         """If the receiver has entries that this log does not know, the log goes on under a new identity."""

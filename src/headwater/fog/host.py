@@ -42,17 +42,17 @@ class Host:
         self._carriers: dict[Address, dict[str, Carrier]] = {}
         self._began: dict[Address, float] = {}
         self._copying: dict[Address, asyncio.Lock] = {}
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self.loop: asyncio.AbstractEventLoop | None = None
         self._lock = threading.RLock()
-        supervisor.on_departures = lambda job, lanes: self._soon(self._wake, job, lanes)
+        supervisor.on_departures = lambda job, lanes: self.soon(self._wake, job, lanes)
 
     def open(self) -> None:
         """In the loop that is to run the carriers."""
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._tend_carriers()
 
     def close(self) -> None:
-        self._loop = None
+        self.loop = None
         for carriers in self._carriers.values():
             for carrier in carriers.values():
                 carrier.task.cancel()
@@ -70,7 +70,7 @@ class Host:
                 if duty.starts != earlier.starts and standing and standing.error and not standing.worker:
                     self.supervisor.stop(duty.job.id)
                 self.supervisor.want(msgspec.structs.replace(duty.job, relearn=duty.relearns != earlier.relearns))
-        self._soon(self._tend_carriers)
+        self.soon(self._tend_carriers)
         for duty in gone:
             self.supervisor.stop(duty.job.id)
 
@@ -122,8 +122,8 @@ class Host:
                 duty.job.path.mkdir(parents=True, exist_ok=True)
                 return StateFolder(duty.job.path).freeze(target)
 
-    def _soon(self, function: Callable[..., None], *arguments: Any) -> None:
-        if loop := self._loop:
+    def soon(self, function: Callable[..., Any], *arguments: Any) -> None:
+        if loop := self.loop:
             loop.call_soon_threadsafe(function, *arguments)
 
     def _tend_carriers(self) -> None:
@@ -148,7 +148,7 @@ class Host:
         if not (duty := self.duties.get(address)):
             raise GoneError("it no longer runs here")
         receiver, offer.site = lane_ends(lane)
-        if duty.private and offer.entries:
-            part, described = duty.part, (StateFolder(duty.job.path).links / lane / DESCRIPTION).read_bytes()
+        if duty.private and offer.entries and (part := duty.part).strict_since:
+            described = (StateFolder(duty.job.path).links / lane / DESCRIPTION).read_bytes()
             offer.entries = [cleared(entry, part, receiver, described) for entry in offer.entries]
         return msgspec.convert(await self._route(duty, receiver, offer), Receipt)

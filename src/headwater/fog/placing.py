@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 
 from headwater.flow.part import CLOUD, EDGE
 from headwater.fog.cutting import Cut
+from headwater.supervisor.job import COPIES
 
 _HEADROOM = 0.7  # of what is free, the share that a plan may use
-_COPIES = 3  # of a state, while it is being saved
 
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 
@@ -53,13 +53,13 @@ class Room:
     def holds(self, demand: Demand | None) -> bool:
         return not demand or (
             self.share_for(demand) <= _HEADROOM * min(self.cores, 1)
-            and _COPIES * demand.state <= _HEADROOM * self.memory
+            and COPIES * demand.state <= _HEADROOM * self.memory
         )
 
     def without(self, demand: Demand | None) -> "Room":
         if not demand:
             return self
-        return replace(self, cores=self.cores - self.share_for(demand), memory=self.memory - _COPIES * demand.state)
+        return replace(self, cores=self.cores - self.share_for(demand), memory=self.memory - COPIES * demand.state)
 
 
 def speed_of_machine() -> float:

@@ -17,7 +17,7 @@ def report_of(
 ) -> PartReport:
     """`age` is that of its carriers, and `speed` its machine's."""
     own = supervisor.standing(duty.job.id)
-    status = own.status if own and own.worker and not own.outdated else None
+    status = own.current_status if own else None
     stage, problems = (status.stage, status.problems) if status else ("starting", [])
     stage, problems = ("failed", [own.error]) if own and own.error else (stage, problems)
     # A stage that is no problem has only names from the flow.

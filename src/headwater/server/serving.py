@@ -79,7 +79,7 @@ def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, pla
 
 async def _serve(server: uvicorn.Server, listener: socket.socket, platform: Platform) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-    platform.hub.open()
+    platform.hub.host.open()
     watching = asyncio.gather(
         *(keep(platform.hub, platform.options.patience) for keep in (keep_balanced, keep_judging))
     )
@@ -88,7 +88,7 @@ async def _serve(server: uvicorn.Server, listener: socket.socket, platform: Plat
     finally:
         watching.cancel()
         await asyncio.gather(watching, return_exceptions=True)
-        platform.hub.close()
+        platform.hub.host.close()
 
 
 def restore(backup: Path, folder: Path) -> None:

@@ -25,6 +25,13 @@ _PART = re.compile(r"[0-9a-f]{32}\.parquet")
 _PASSING = shutil.ignore_patterns("lock", ".*", "*.request", "status.json")
 
 
+def identity_in(file: Path) -> str:
+    """A random one, made when it is first asked for."""
+    if not file.exists():
+        write_durably(file, secrets.token_hex(5).encode())
+    return file.read_text(encoding="ascii")
+
+
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.parts, self._checkpoint = path, path / "parts", path / "checkpoint.npz"
@@ -36,10 +43,7 @@ class StateFolder:
     @cached_property
     def identity(self) -> str:
         """By which brokers know this folder's run again."""
-        file = self.path / "identity"
-        if not file.exists():
-            write_durably(file, secrets.token_hex(5).encode())
-        return file.read_text(encoding="ascii")
+        return identity_in(self.path / "identity")
 
     def tables(self) -> dict[str, Path]:
         return {folder.name: folder for folder in sorted(self.store.glob("*/")) if parts_of(folder)}

@@ -10,6 +10,8 @@ from headwater.core.fence import Fence
 
 MOST_JOBS = 64
 """Of a worker."""
+COPIES = 3
+"""Of a state, while it is being saved."""
 
 
 class Job(msgspec.Struct):

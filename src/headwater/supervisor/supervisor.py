@@ -19,7 +19,7 @@ import psutil
 from headwater.core.errors import HeadwaterError
 from headwater.live.status import Status
 from headwater.supervisor.channel import Child, GoneError, Inside
-from headwater.supervisor.job import MOST_JOBS, Job
+from headwater.supervisor.job import COPIES, MOST_JOBS, Job
 
 _LOOK_SECONDS, _SPARE_SECONDS = 0.1, 1
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 300  # seconds before a job that has failed starts again
@@ -27,7 +27,6 @@ _SOUND_AFTER = 300  # seconds of running, after which earlier failures no longer
 _STOP_SECONDS = 60
 _SPARE_ROOM = 24  # places, so that the next worker is warm before it is needed
 _BASE_MEMORY = 1_000_000_000  # bytes that a worker may use beside its jobs' states
-_COPIES = 3  # of a state, while it is being saved
 
 
 @dataclass
@@ -55,6 +54,11 @@ class Standing:
     """Of the job as it was started."""
     stopping_since: float | None = None
     outdated: bool = False
+
+    @property
+    def current_status(self) -> Status | None:
+        """If it is running, and as it should be."""
+        return self.status if self.worker and not self.outdated else None
 
 
 @dataclass
@@ -232,7 +236,7 @@ class Supervisor:
             states = sum(own.status.memory for own in jobs if own.status)
             with suppress(psutil.Error):
                 used = psutil.Process(worker.child.process.pid).memory_info().rss
-                if used > _BASE_MEMORY + _COPIES * (states + max(own.job.fence.memory for own in jobs)):
+                if used > _BASE_MEMORY + COPIES * (states + max(own.job.fence.memory for own in jobs)):
                     worker.cause = f"its process has taken {used / 1e6:,.0f} MB, which is far over its `memory`"
                     worker.child.kill()
 

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from headwater.core.batch import Batch, Ints
+from headwater.core.keys import PerKey
 from headwater.core.state import Saved, as_bytes, from_bytes
 from headwater.core.times import ALWAYS, length_of
-from headwater.engine.links.clock import LinkClock, site_places
+from headwater.engine.links.clock import NO_SITE, LinkClock, site_places
 from headwater.engine.links.parcels import Parcel, Rows, opened, unpacked
 from headwater.flow.part import LINKS, prefix_of
 from headwater.flow.plan import Plan
@@ -20,7 +21,8 @@ class Entrance:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._keys = plan, plan.context.keys
         self._sites = plan.flow.part.sites if plan.flow.part else []
-        self._site_of = site_places(self._keys, self._sites)
+        # Most engines have no links, and should do no work for them with each new key.
+        self._site_of = site_places(self._keys, self._sites) if plan.linked else PerKey(lambda _: NO_SITE)
         apart = length_of(plan.flow.settings.send_every)
         self.clocks = {stream: LinkClock(self._keys, self._sites, self._site_of, apart) for stream in plan.linked}
         self._newest, self._had = ({s: self._keys.derive(lambda _: ALWAYS) for s in plan.linked} for _ in range(2))
@@ -58,8 +60,8 @@ class Entrance:
 
     def start_over(self, site: str, streams: Iterable[str]) -> None:
         """A sender has gone back to an older state. It will make some rows again, which are then left out."""
-        slots = self.slots_at(site)
         for stream in self.clocks.keys() & set(streams):
+            slots = self.slots_at(site)
             self._had[stream].values[slots] = self._newest[stream].values[slots]
 
     def save(self, slots: Ints) -> Saved:

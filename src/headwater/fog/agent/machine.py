@@ -5,6 +5,7 @@ import time
 
 import psutil
 
+from headwater.engine.workers import usable_cores
 from headwater.fog.orders import Report
 
 _FULL = 0.9
@@ -15,9 +16,7 @@ class Gauge:
     def __init__(self, cores: float | None) -> None:
         """With `cores`, that is its share, whatever else the machine does."""
         self._is_given = cores is not None
-        self.cores = cores or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
+        self.cores = cores or usable_cores()
         self.memory = psutil.virtual_memory().total
         self._before = time.monotonic(), time.process_time()
         psutil.cpu_percent()

@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -36,21 +36,12 @@ class Hub:
         self.orders: dict[int, Orders] = {}
         """By agent."""
         self._swapping = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    def open(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.host.open()
-
-    def close(self) -> None:
-        self._loop = None
-        self.host.close()
 
     def wait_for(self, work: Awaitable[Any], seconds: float) -> Any:
         """From another thread."""
-        assert self._loop
+        assert self.host.loop
         try:
-            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, seconds), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, seconds), self.host.loop).result()
         except TimeoutError:
             raise GoneError(f"the agent has not answered within {seconds:,g} s") from None
 
@@ -77,7 +68,7 @@ class Hub:
             self._swap(org, {})
             for contact in self.roster.of(org):
                 self.orders[contact.id] = Orders(contact.name, contact.site)
-                self.soon(self.send_orders, contact)
+                self.host.soon(self.send_orders, contact)
 
     def line_to(self, org: int, site: str, host: str) -> Line:
         if not ((contact := self.roster.at(org, site).get(host)) and contact.line):
@@ -123,7 +114,7 @@ class Hub:
                 }
                 patience = self.platform.options.patience
                 self.orders[contact.id] = Orders(name, site, duties[name], hosts, names, moving, peers, patience)
-                self.soon(self.send_orders, contact)
+                self.host.soon(self.send_orders, contact)
         self.host.assign([] if is_full else duties[CLOUD], lambda address: address.pipeline in ours)
 
     def _swap(self, org: int, deployments: dict[int, Deployment]) -> set[int]:
@@ -134,10 +125,6 @@ class Hub:
                 number: own for number, own in self.deployments.items() if number not in before
             } | deployments
         return before | deployments.keys()
-
-    def soon(self, function: Callable[..., Any], *arguments: Any) -> None:
-        if loop := self._loop:
-            loop.call_soon_threadsafe(function, *arguments)
 
     def send_orders(self, contact: Contact) -> None:
         if contact.line and (orders := self.orders.get(contact.id)) and orders != contact.orders:

@@ -38,7 +38,7 @@ class Lines:
         """The bytes that a copy which is coming may still take."""
 
     def hang_up(self, agent: int) -> None:
-        self._hub.soon(lambda: (task := self._sockets.get(agent)) and task.cancel())
+        self._hub.host.soon(lambda: (task := self._sockets.get(agent)) and task.cancel())
 
     async def talk(self, agent: Agent, send: Callable[[bytes], Awaitable[None]], pieces: AsyncIterable[bytes]) -> None:
         """With one agent, for as long as its line is up. A newer line ends an older one."""

@@ -89,7 +89,7 @@ class Rollback(Body):
 def shown(caller: Caller, run: Item) -> RunInFull:
     platform, version = caller.platform, caller.version(run)
     own = platform.supervisor.standing(run.id)
-    status = own.status if own and own.worker and not own.outdated else None
+    status = own.current_status if own else None
     stage, problems = (status.stage, list(status.problems)) if status else ("starting", [])
     if not run.content["running"]:
         stage, problems = "stopped", []
