@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from textwrap import indent
@@ -299,3 +301,14 @@ def test_an_edited_step_in_the_cloud_learns_from_what_links_have_brought_and_a_g
         (problem,) = user.until("p", lambda now: now["version"] == 4 and now["stage"] == "running")["problems"]
         assert "version 3 has been rolled back" in problem and "laod" in problem
         assert user.rows("p/count", 5)["load"].to_list() == [1, 2, 3, 4, 5]
+
+
+def test_starting_a_pipeline_keeps_the_devices_of_its_sources_at_the_edge(cloud, user):
+    devices = {"boiler": {"timezone": "Europe/Oslo"}}
+    user.do("PUT", "devices", {"devices": devices})
+    user.do("POST", "agents/pi")
+    user.deploy("zoned", {"sources": {"rows": {"type": "mqtt", "url": "mqtt://localhost", "topic": "#"}}}, site="pi")
+    user.do("POST", "runs/zoned/start")
+    with closing(sqlite3.connect(cloud.state / "server.db")) as db:
+        (content,) = db.execute("select content from items where space = 'run' and name = 'zoned'").fetchone()
+    assert json.loads(content)["devices"] == devices

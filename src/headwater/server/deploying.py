@@ -34,6 +34,11 @@ class Checked(NamedTuple):
     warnings: list[str] = []
 
 
+def whole_flow(version: Mapping[str, Any]) -> dict[str, Any]:
+    """With gateways, a version's `document` is only the cloud's part."""
+    return version.get("whole", version["document"])
+
+
 def checked(
     caller: Caller,
     org: Org,
@@ -44,7 +49,7 @@ def checked(
     lines: Mapping[Place, int] = {},
 ) -> Checked:
     """Raises for whatever would stop it."""
-    platform, document = caller.platform, version.get("whole", version["document"])
+    platform, document = caller.platform, whole_flow(version)
     if "part" in document:
         raise HeadwaterError("there is no setting `part`")
     if version["memory"] > (most := Limits(**org.limits).memory):
@@ -98,9 +103,7 @@ def deploy(
 
 def check_unused(caller: Caller, org: Org, item: Item) -> None:
     versions = {run.name: caller.version(run).content for run in caller.items(org, "run")}
-    if users := [
-        run for run, own in versions.items() if names(own.get("whole", own["document"]), item.space, item.name)
-    ]:
+    if users := [run for run, own in versions.items() if names(whole_flow(own), item.space, item.name)]:
         raise RefusalError(409, f'"{item.name}" is used by {quoted(users)}')
 
 

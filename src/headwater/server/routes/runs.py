@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
-from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks
+from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks, whole_flow
 from headwater.server.fog.updates import lets_more_out
 from headwater.server.routes.sites import problems_at_sites
 from headwater.server.shapes import Body, Count, Name, Number, RunKind, moment
@@ -136,7 +136,7 @@ def runs_start(caller: Asking, org: Name, name: Name, body: Start = Start()) -> 
     """Start it from its state. One that has failed is tried again at once."""
     with caller.changing(found := caller.org(org, "edit", name), "relearn" if body.relearn else "start", name):
         run = caller.item(found, "run", name)
-        devices = devices_for(caller, found, run.content["kind"], caller.version(run).content["document"])
+        devices = devices_for(caller, found, run.content["kind"], whole_flow(caller.version(run).content))
         run.content = run.content | {"running": True, "devices": devices}
         if "places" in run.content:
             run.content |= {
