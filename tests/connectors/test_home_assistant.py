@@ -26,14 +26,15 @@ def source(server, entities, **settings):
 
 def with_statistics(server, entity, hours):
     """A meter that has used 2 kWh in each hour up to the last full one."""
-    stats = [{"start": this_hour() - (hours - i) * HOUR, "state": 2.0 * i, "sum": 2.0 * i} for i in range(hours)]
+    hour = this_hour()
+    stats = [{"start": hour - (hours - i) * HOUR, "state": 2.0 * i, "sum": 2.0 * i} for i in range(hours)]
     about = {"statistic_id": entity, "source": "recorder", "name": None, "has_sum": True, "mean_type": 0}
     server.ask(
         "recorder/import_statistics",
         metadata=about | {"unit_of_measurement": "kWh", "unit_class": "energy"},
         stats=stats,
     )
-    span = {"start_time": this_hour() - 2 * HOUR, "period": "hour"}
+    span = {"start_time": hour - 2 * HOUR, "period": "hour"}
     eventually(lambda: server.ask("recorder/statistics_during_period", statistic_ids=[entity], **span))
     server.set(entity, 2.0 * (hours - 1), **METER)
 
@@ -69,11 +70,19 @@ def test_it_reads_statistics_then_states_then_changes_each_once_across_restarts(
     server.stop()
     run.wait(lambda: run.status().problems)
     server.start()
+    run.wait(lambda: not run.status().problems)  # it is back before the meter is, as with a slow integration
     change(204)
-    rows = run.rows("home", 110).sort("time")
+    run.rows("home", 110)
+    server.set("sensor.new", "unavailable")  # without a unit, nothing says that it will be a number
+    server.set("binary_sensor.door", "on")
+    run.rows("home", 111)
+    server.set("sensor.new", 8)
+    run.wait(lambda: 8 in run.table("home")["value"].to_list())
+    rows = run.table("home").sort("time")
     assert rows.filter(key="sensor.meter")["total"].to_list() == [*range(0, 200, 2), 198, 200, None, 201, 202, 203, 204]
     assert rows.drop_nulls("value").select("key", "value").rows() == [
-        ("binary_sensor.door", 1), ("binary_sensor.door", 0), ("sensor.new", 7)
+        ("binary_sensor.door", 1), ("binary_sensor.door", 0), ("sensor.new", 7), ("binary_sensor.door", 1),
+        ("sensor.new", 8),
     ]  # fmt: skip
     assert run.table("rejected").is_empty() and hw.verify(run.state).same
 

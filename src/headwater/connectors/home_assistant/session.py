@@ -22,13 +22,18 @@ class Session:
         self._connection, self.host, self._ids = connection, host, count(1)
 
     def ask(self, type_: str, **fields: Any) -> Any:
-        self.send(type=type_, id=next(self._ids), **fields)
+        """Events that come before the answer are dropped."""
+        self.order(type_, **fields)
         while (reply := self.receive(_PATIENCE))["type"] != "result":
             pass
         if not reply["success"]:
             # That is also what it says while it starts.
             raise UnavailableError(f"{self.host} failed at {type_}: {reply['error']['message']}")
         return reply.get("result")
+
+    def order(self, type_: str, **fields: Any) -> None:
+        """Without waiting for the answer."""
+        self.send(type=type_, id=next(self._ids), **fields)
 
     def send(self, **message: Any) -> None:
         self._connection.send(msgspec.json.encode(message), text=True)

@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import Field
 
 from headwater.connectors.home_assistant.session import Session, logged_in
-from headwater.connectors.home_assistant.states import BARE, GONE, Entities, past, readings
+from headwater.connectors.home_assistant.states import BARE, GONE, Entities, any_is_back, past, readings
 from headwater.connectors.live import Delivery, Feed, FollowingSettings, LiveSource
 from headwater.connectors.threaded import ThreadedFeed, as_table
 from headwater.connectors.web.endpoint import Endpoint, EndpointSettings
@@ -139,11 +139,17 @@ class _Stream(ThreadedFeed):
             yield from self._new(present.filter(pl.min("time").over("entity") <= start), entities, before)
             if entities.states:
                 session.ask("history/stream", entity_ids=list(entities.states), start_time=to_datetime(start), **BARE)
+            if awaited := entities.awaited(self._fetched):
+                session.order("subscribe_entities", entity_ids=awaited)
             has_history = not entities.states
             while time.monotonic() - began < _SESSION_SECONDS:
                 with suppress(TimeoutError):
-                    yield from self._new(readings(session.receive(0.5)["event"]["states"]), entities, before)
-                    has_history = True
+                    event = session.receive(0.5).get("event", {})
+                    if any_is_back(event):
+                        return
+                    if "states" in event:
+                        yield from self._new(readings(event["states"]), entities, before)
+                        has_history = True
                 if has_history:
                     yield None
 

@@ -1,6 +1,6 @@
 """Entities' states as readings: frames with the columns entity, time and number."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any
@@ -25,9 +25,10 @@ class Entities:
     """Those that match, as they are now."""
 
     def __init__(self, session: Session, patterns: Sequence[str]) -> None:
+        self._patterns = patterns
         self.all = {state["entity_id"]: state for state in session.ask("get_states")}
         # A wildcard passes over texts, and over our own results, which would go round for ever.
-        wild = [name for name in self.all if f".{OURS}" not in name and any(fnmatchcase(name, p) for p in patterns)]
+        wild = [name for name in self.all if f".{OURS}" not in name and self._matches(name)]
         self.states = {
             name: self.all[name] for name in sorted({*filter(self.measures, wild), *self.all.keys() & patterns})
         }
@@ -42,12 +43,28 @@ class Entities:
             return bool({"state_class", "unit_of_measurement"} & attributes.keys()) or name.startswith(_SWITCHES)
         return _frame([(name, 0, state)])["number"].item() is not None
 
+    def awaited(self, seen: Iterable[str]) -> list[str]:
+        """Those that are named or have been seen, and are away. A slow integration brings its entities late."""
+        wanted = {name for name in (*self._patterns, *seen) if "*" not in name and self._matches(name)}
+        return sorted(
+            name for name in wanted - self.states.keys() if name not in self.all or self.all[name]["state"] in GONE
+        )
+
     def now(self) -> pl.DataFrame:
         return _frame([(name, _moment(state["last_changed"]), state["state"]) for name, state in self.states.items()])
 
     def unchanged(self) -> pl.DataFrame:
         """Old states once more, stamped now. Else nothing would tell steps that a quiet device has used nothing."""
         return self.now().filter(pl.col("time") < self.moment - _QUIET).with_columns(time=pl.lit(self.moment, pl.Int64))
+
+    def _matches(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self._patterns)
+
+
+def any_is_back(event: Mapping[str, Any]) -> bool:
+    """By an event of `subscribe_entities`, which has added entities under "a" and changed ones under "c"."""
+    news = [*event.get("a", {}).values(), *(change.get("+", {}) for change in event.get("c", {}).values())]
+    return any("s" in own and own["s"] not in GONE for own in news)
 
 
 def _moment(stamp: str) -> int:
