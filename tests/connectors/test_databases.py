@@ -1,11 +1,12 @@
 """InfluxDB and PostgreSQL as sources, and what their sinks do beyond the suite's checks."""
 
+import threading
 from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
 from sample import DAY, MINUTE, START, assert_same, series
-from servers import PASSWORD
+from servers import PASSWORD, eventually
 
 import headwater as hw
 from headwater.connectors.databases.source import DatabaseSource
@@ -79,6 +80,13 @@ def test_live_it_finds_backlogs_new_devices_and_rows_after_a_wrong_stamp(databas
         wanted += more
         same_rows(run.rows("rows", len(wanted)), wanted)
     assert run.table("rejected")["reason"].to_list() == ["in the future"]
+
+
+def test_a_stopped_run_looks_for_rows_no_more(database, live):
+    (table := database.table()).write(rows(0, 5))
+    before = set(threading.enumerate())
+    live({"sources": {"rows": table.settings | {"live": True, "every": "100ms"}}}).listening().stop()
+    eventually(lambda: set(threading.enumerate()) <= before, 10, threading.enumerate)
 
 
 def test_a_wrong_password_stops_a_run_and_is_not_shown(database, live, monkeypatch):

@@ -60,6 +60,8 @@ class ThreadedFeed(Feed):
             yield None
             self.closing.wait(min(seconds, 0.5))
             seconds -= 0.5
+        if self.closing.is_set():
+            yield None  # the thread can end only at a yield
 
     def _run(self) -> None:
         failures, wait, has_connected, told = 0, 0.0, False, _CUT_OFF
