@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -59,6 +60,12 @@ def place_of(url: str) -> tuple[str, int]:
     return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
 
 
+@cache
+def _usual_trust() -> ssl.SSLContext:
+    """Reading the authorities' certificates takes 25 ms, and some sources make a client for each query."""
+    return httpx.create_ssl_context()
+
+
 class Client:
     """Only a GET follows redirects, since those could lead data elsewhere."""
 
@@ -82,7 +89,7 @@ class Client:
             return isinstance(error, _PassingError) and error.wait <= timeout and (error.wait or True)
 
         self.headers = dict(headers)
-        self._client = httpx.Client(timeout=timeout, verify=tls or True, event_hooks={"request": [admit]})
+        self._client = httpx.Client(timeout=timeout, verify=tls or _usual_trust(), event_hooks={"request": [admit]})
         self._retried = stamina.retry(on=again, attempts=retries + 1, timeout=None, wait_jitter=0.1)(self._send)
         stamina.instrumentation.set_on_retry_hooks([])
 
