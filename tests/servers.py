@@ -17,18 +17,25 @@ from paho.mqtt import client as paho
 MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
 KAFKA_LIBRARIES = Path(__file__).parents[1] / ".tools/kafka"
 USER, PASSWORD = "gateway", "s3cret-Passw0rd"
+_reserved = []
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound, so Linux offers it to no other test while its server starts or is down. A server can still
+    listen on it, with the usual SO_REUSEADDR."""
+    _reserved.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def eventually(condition, seconds=60, explain=lambda: ""):
-    deadline = time.monotonic() + seconds
+    """It asks less often as time passes, and leaves the cores to what it waits for."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s. {explain()}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s. {explain()}"
+        time.sleep(min(0.02 + waited / 10, 0.25))
     return result
 
 

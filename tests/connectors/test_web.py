@@ -85,11 +85,12 @@ def test_it_takes_line_protocol_over_tls(pushed, tmp_path):
 
 def test_what_was_acknowledged_outlasts_a_kill(pushed):
     (run, client), taken = pushed(process=True), []
-    threading.Timer(1.5, run.kill).start()
     with pytest.raises(httpx.TransportError):
         for i in range(10**6):
             client.post("/", content=payload(reading(i, key="a"))).raise_for_status()
             taken.append(i)
+            if i == 10:
+                threading.Timer(1.5, run.kill).start()
     run, _ = pushed()
     run.wait(lambda: run.table("rows").height >= len(taken) > 10)
     assert set(run.table("rows")["x"]) >= set(taken)

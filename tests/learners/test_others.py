@@ -107,7 +107,7 @@ def service():
 def test_a_service_is_asked_again_after_a_time_out_and_an_error(service, monkeypatch):
     monkeypatch.setenv("TOKEN", "sesame")
     service.script += ["slow", 503]
-    out = learn(line(), model={"type": "http", "url": service.url, "timeout": "200ms", "token": "$TOKEN"})["step"]
+    out = learn(line(), model={"type": "http", "url": service.url, "timeout": "500ms", "token": "$TOKEN"})["step"]
     assert out["prediction"].to_list() == out["y"].to_list()
     assert set(service.tokens) == {"Bearer sesame"}
 
