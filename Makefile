@@ -3,6 +3,8 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+# Tests start hundreds of processes. Without bytecode, each would first compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs benchmarks install-check constraints
 
@@ -10,8 +12,9 @@ demo: .venv/has-demo
 	$(BIN)/headwater demo
 
 # Kafka takes Java 17 and Maven, and Home Assistant a newer Python from micromamba. Without those, their tests are skipped.
+# Tests of live runs mostly wait, so it takes five workers to keep two cores busy.
 test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka) $(if $(shell command -v micromamba),.tools/home-assistant)
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 5 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -1,15 +1,67 @@
+import fcntl
+import gc
 import os
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import running
 import servers
 import services
 from hypothesis import settings
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+SHARED = ("kafka", "cloud", "server", "influx", "postgres", "browser")
+"""Fixtures that are slow to start. The tests of each run on one worker."""
+
+
+def compile_in_turn(dispatcher, signature, compile_=Dispatcher.compile):
+    """While a worker compiles a kernel, the others wait, and then find it in the cache."""
+    if not (folder := dispatcher.stats.cache_path):
+        return compile_(dispatcher, signature)
+    with global_compiler_lock, Path(folder, f"{dispatcher.__qualname__}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return compile_(dispatcher, signature)
+
+
+def pytest_configure():
+    Dispatcher.compile = compile_in_turn
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' million objects need not be searched for garbage again
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"mosquitto", "kafka", "influx", "postgres"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
+        if group := group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=turn_of)
+
+
+def group_of(item):
+    """Some tests name their server in a parameter. Those of `cloud` are too long for one worker."""
+    named = item.callspec.id if hasattr(item, "callspec") and item.get_closest_marker("integration") else ""
+    group = next((name for name in SHARED if name in item.fixturenames or name in named), None)
+    return item.path.stem if group == "cloud" else group
+
+
+def turn_of(item):
+    """First those that compile most kernels, so that no server or agent has to. Short tests fill the end."""
+    if item.originalname == "test_the_example_gives_rows":
+        return 0
+    if group_of(item):
+        return 1
+    return 2 if {"own_server", "mosquitto", "live"} & set(item.fixturenames) else 3
 
 
 @pytest.hookimpl(wrapper=True)
@@ -80,12 +132,6 @@ def live(tmp_path):
         yield lambda flow, process=False, **options: stack.enter_context(
             (running.Process if process else running.Thread)(flow, tmp_path, **options)
         )
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if {"mosquitto", "kafka", "influx", "postgres"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture

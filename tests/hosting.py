@@ -11,6 +11,14 @@ import polars as pl
 import psutil
 from servers import PASSWORD, Server, eventually, payload
 
+WITH_CHEAP_HASHES = """
+from pwdlib import PasswordHash
+from pwdlib.hashers.argon2 import Argon2Hasher
+
+PasswordHash.recommended = lambda: PasswordHash([Argon2Hasher(time_cost=1, memory_cost=8, parallelism=1)])
+import headwater.__main__
+"""
+
 
 def reading(name, step=None, **source):
     """A flow on a stream, with one step or none."""
@@ -79,11 +87,13 @@ def _is_alive(process):
 
 
 class Headwater(Server):
-    def __init__(self, *options, tls=False):
+    def __init__(self, *options, tls=False, cheap_hashes=False):
+        """With the real hashes of passwords, a new user who logs in costs half a second."""
         super().__init__()
         options += ("--certificate=server.pem",) * tls
         self.url, self.state = f"http{'s' * tls}://127.0.0.1:{self.port}", self.folder / "state"
-        self.command = [sys.executable, "-m", "headwater", "serve", "--state=state", f"--port={self.port}", *options]
+        program = ["-c", WITH_CHEAP_HASHES] if cheap_hashes else ["-m", "headwater"]
+        self.command = [sys.executable, *program, "serve", "--state=state", f"--port={self.port}", *options]
 
     def __enter__(self):
         self.start()

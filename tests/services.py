@@ -57,6 +57,7 @@ class Influx(Server):
             log-enabled = false
         """)
         self.command = ["influxd", "-config", "influxdb.conf"]
+        self._api = httpx.Client(base_url=self.url, auth=(USER, PASSWORD), headers={"Connection": "close"}, timeout=60)
 
     def __enter__(self):
         self.start()
@@ -64,14 +65,14 @@ class Influx(Server):
         return self
 
     def ask(self, query, database=""):
-        reply = httpx.post(f"{self.url}/query", data={"q": query, "db": database}, auth=(USER, PASSWORD), timeout=60)
+        reply = self._api.post("query", data={"q": query, "db": database})
         (result,) = reply.raise_for_status().json()["results"]
         assert "error" not in result, result
         found = result.get("series", [{"columns": [], "values": []}])[0]
         return [dict(zip(found["columns"], row, strict=True)) for row in found["values"]]
 
     def write(self, database, lines):
-        httpx.post(f"{self.url}/write?db={database}", content=lines, auth=(USER, PASSWORD)).raise_for_status()
+        self._api.post(f"write?db={database}", content=lines).raise_for_status()
 
     def table(self):
         self.ask(f"CREATE DATABASE {(name := f'd{uuid.uuid4().hex}')}")

@@ -9,7 +9,7 @@ BROKER = ("max_queued_messages 100000", "set_tcp_nodelay true")
 @pytest.fixture(scope="session")
 def cloud():
     """Each test has an organisation of its own. One that kills it starts it again."""
-    with Headwater("--rate=2000", "--patience=6", tls=True) as server:
+    with Headwater("--rate=2000", "--patience=6", tls=True, cheap_hashes=True) as server:
         yield server
         assert "Traceback" not in server.said(), server.said()[-3000:]
 

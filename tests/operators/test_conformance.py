@@ -89,6 +89,7 @@ def flow(request, monkeypatch):
     )
 
 
+@cache
 def tables(days=21):
     """A fleet with holes, missing values, a late starter and a device that falls silent."""
     meters = simulated(devices=4, days=days)
@@ -125,12 +126,18 @@ class Driver:
             frame = to_frame(rows, self.plan.schemas[self.name], self.plan.context.texts, self.engine.keys.names)
             self.frames.append(frame.with_columns(known=rows.known))
 
-    def feed(self, inputs, start, end):
+    def read(self, inputs, start, end):
         frames = {}
         for name, table in inputs.items():
             part = table.filter(known(name).is_between(start, end, "right"))
             rows = pl.concat(rows for rows, _ in self.plan.readers[name].read([part], to_moment(end) * 2))
             frames[name] = rows.sort("known", "time", maintain_order=True)
+        return frames
+
+    def feed(self, inputs, start, end):
+        return self.take(self.read(inputs, start, end), end)
+
+    def take(self, frames, end):
         self.engine.feed(frames, dict.fromkeys(frames, to_moment(end)))
         return self
 
@@ -244,10 +251,18 @@ def test_wild_values_do_no_lasting_harm(flow):
     assert_frame_equal(hurt, clean, rel_tol=0.15 if learns else 1e-9, abs_tol=1e-9)
 
 
+@cache
+def eight_months():
+    """The rows of each three days, with their end. All flows have the same sources, so they are read once."""
+    sources = {name: {"type": "input", **settings} for name, settings in SOURCES.items()}
+    reader = Driver(Flow.of({"sources": sources, "steps": {"s": {"type": "select", "input": "meters"}}}), tables())
+    moments = [START + day * DAY for day in range(0, 241, 3)]
+    return [(reader.read(tables(days=240), start, end), end) for start, end in pairwise(moments)]
+
+
 def test_memory_per_key_is_bounded(flow):
-    inputs, driver, sizes = tables(days=240), Driver(flow, tables()), []
-    for day in range(0, 240, 3):
-        sizes.append(driver.feed(inputs, START + day * DAY, START + (day + 3) * DAY).state_size())
+    driver = Driver(flow, tables())
+    sizes = [driver.take(frames, end).state_size() for frames, end in eight_months()]
     assert max(sizes[40:]) <= 1.1 * max(sizes[:40])
 
 

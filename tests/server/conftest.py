@@ -5,7 +5,7 @@ from hosting import Headwater
 @pytest.fixture(scope="session")
 def server():
     """Shared by the tests that do it no harm. Each has an organisation of its own."""
-    with Headwater("--query-seconds=3", "--rate=2000") as server:
+    with Headwater("--query-seconds=3", "--rate=2000", cheap_hashes=True) as server:
         yield server
         assert "Traceback" not in server.said(), server.said()[-3000:]
 
