@@ -3,6 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+KUBERAY := github.com/ray-project/kuberay/ray-operator@v1.8.0
 # Tests start hundreds of processes. Without bytecode, each would first compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -11,9 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/has-demo
 	$(BIN)/headwater demo
 
-# Kafka takes Java 17 and Maven, and Home Assistant a newer Python from micromamba. Without those, their tests are skipped.
-# Tests of live runs mostly wait, so it takes five workers to keep two cores busy.
-test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka) $(if $(shell command -v micromamba),.tools/home-assistant)
+# Kafka takes Java 17 and Maven, Home Assistant and SeaweedFS micromamba, and KubeRay's schema Go. Without those, their
+# tests are skipped. Tests of live runs mostly wait, so it takes five workers to keep two cores busy.
+test: .venv/has-test $(if $(shell command -v mvn),.tools/kafka) $(if $(shell command -v go),.tools/rayclusters.yaml) \
+		$(if $(shell command -v micromamba),.tools/home-assistant .tools/seaweedfs)
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 5 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-lint
@@ -25,7 +27,7 @@ lint: .venv/has-lint
 docs: .venv/has-demo
 	$(BIN)/python -X utf8 -c "from headwater.flow.reference import reference; text = reference(); open('docs/reference.md', 'w').write(text)"
 
-benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka .tools/moa .tools/quix .tools/base
+benchmarks: .venv/has-benchmarks .venv/has-test .tools/kafka .tools/moa .tools/quix .tools/base .tools/seaweedfs
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install-check: $(UV)
@@ -47,6 +49,15 @@ constraints: $(UV)
 	micromamba create --quiet --yes --prefix $(abspath $@.python) --override-channels --channel conda-forge python=3.14
 	$(UV) venv --quiet --clear --relocatable --python $@.python/bin/python $@.part
 	$(UV) pip install --quiet --python $@.part/bin/python homeassistant==2026.12.4 paho-mqtt==2.1.0 aiohasupervisor==0.11.0
+	mv $@.part $@
+
+.tools/seaweedfs: | $(UV)
+	micromamba create --quiet --yes --prefix $(abspath $@) --override-channels --channel conda-forge seaweedfs=4.18
+
+# The schema of a RayCluster.
+.tools/rayclusters.yaml: | $(UV)
+	go mod download $(KUBERAY)
+	install -m 644 "$$(go env GOMODCACHE)/$(KUBERAY)/config/crd/bases/ray.io_rayclusters.yaml" $@.part
 	mv $@.part $@
 
 # Quix Streams, a peer, needs other versions of some libraries than we do.
