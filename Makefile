@@ -76,7 +76,7 @@ $(UV):
 
 .venv/has-demo: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .tools/bin/python .venv
-	$(INSTALL) --editable ".[batch,demo,graph,kafka,postgres,server,sql]"
+	$(INSTALL) --editable ".[batch,cluster,demo,graph,kafka,postgres,server,sql]"
 	@touch $@
 
 .venv/has-%: .venv/has-demo

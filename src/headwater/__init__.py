@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from headwater.api.query import query
     from headwater.api.read import read
     from headwater.api.run import check, run
+    from headwater.flow.cluster import Cluster
 
 __all__ = [
+    "Cluster",
     "HeadwaterError",
     "Pipeline",
     "check",
@@ -41,6 +43,7 @@ __all__ = [
 
 # Loaded on first use, so that `import headwater` and `headwater --help` stay quick.
 _MODULES = {
+    "Cluster": "run",
     "Pipeline": "pipeline",
     "check": "run",
     "clean": "clean",

@@ -11,10 +11,12 @@ import polars as pl
 from headwater.api.read import warn_of_results
 from headwater.api.run import run_options, write_outputs
 from headwater.api.shortcut import Request, Shortcut
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError
 from headwater.core.times import describe_length, length_of, to_datetime
 from headwater.engine.backtest import Options
 from headwater.engine.results import Results
+from headwater.flow.cluster import Cluster
 from headwater.formats import names
 from headwater.formats.frames import by_key
 from headwater.formats.writing import write_table
@@ -43,6 +45,7 @@ def clean(
     state: str | os.PathLike[str] | None = None,
     relearn: bool = False,
     threads: int | None = None,
+    cluster: str | Cluster | None = None,
     **options: Any,
 ) -> pl.DataFrame:
     """Repair counters, drop spikes and fill short gaps, as `headwater clean` does.
@@ -53,13 +56,14 @@ def clean(
         state: A folder in which to keep the state, and from which to go on.
         relearn: Start over from the history in that folder.
         threads: By default, one for each core.
+        cluster: A Ray cluster to run on: its address, "local", or a `Cluster`.
         options: The command's other options, such as `every="1h"`, `range={"kw": (0, 50)}` or `fill="hold"`.
 
     Returns:
         The columns key and time, the values, and `{column}_filled`, sorted by key and time.
     """
-    run = run_options(state=state, relearn=relearn, threads=threads)
-    results, name = run_clean(readings, CleanRequest.of(options), None if out is None else Path(out), run)
+    run = run_options(state, cluster, relearn=relearn, threads=threads)
+    results, name = run_clean(readings, CleanRequest.of(options), None if out is None else path_of(out), run)
     warn_of_results(results, out)
     return by_key(results[name])[0]
 

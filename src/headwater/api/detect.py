@@ -13,9 +13,11 @@ from headwater.api.graph import GRAPH_FILE
 from headwater.api.read import warn_of_results
 from headwater.api.run import run_options, write_outputs
 from headwater.api.shortcut import Request, Shortcut
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.engine.backtest import Options
 from headwater.engine.results import Results
+from headwater.flow.cluster import Cluster
 from headwater.formats.frames import by_key
 from headwater.graph.facts import EVENT_COLUMNS, Facts, gathered
 from headwater.report.events import write_events_report
@@ -45,6 +47,7 @@ def detect(
     state: str | os.PathLike[str] | None = None,
     relearn: bool = False,
     threads: int | None = None,
+    cluster: str | Cluster | None = None,
     **options: Any,
 ) -> Detection:
     """Find anomalies and broken sensors, as `headwater detect` does.
@@ -55,10 +58,11 @@ def detect(
         state: A folder in which to keep what was learned, and from which to go on.
         relearn: Start over from the history in that folder.
         threads: By default, one for each core.
+        cluster: A Ray cluster to run on: its address, "local", or a `Cluster`.
         options: The command's other options, such as `train=400` or `timezone="Europe/Oslo"`.
     """
-    run = run_options(state=state, relearn=relearn, threads=threads)
-    results = run_detect(readings, DetectRequest.of(options), None if out is None else Path(out), run)
+    run = run_options(state, cluster, relearn=relearn, threads=threads)
+    results = run_detect(readings, DetectRequest.of(options), None if out is None else path_of(out), run)
     warn_of_results(results, out)
     return Detection(by_key(results[_SCORES])[0], results["events"].select(*EVENT_COLUMNS).sort("start", "key", "id"))
 

@@ -12,11 +12,13 @@ import polars as pl
 from headwater.api.read import warn_of_results
 from headwater.api.run import forecast_report, run_options, write_outputs
 from headwater.api.shortcut import Found, Request, Shortcut, given
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError, SettingError, quoted, suggest
 from headwater.core.times import DAY, length_of, to_datetime
 from headwater.engine.backtest import Options
 from headwater.engine.intake import given_pieces
 from headwater.engine.results import Results
+from headwater.flow.cluster import Cluster
 from headwater.formats.frames import by_key
 from headwater.formats.settings import ReadingSettings
 from headwater.formats.values import as_key
@@ -57,6 +59,7 @@ def forecast(
     state: str | os.PathLike[str] | None = None,
     relearn: bool = False,
     threads: int | None = None,
+    cluster: str | Cluster | None = None,
     **options: Any,
 ) -> pl.DataFrame:
     """Backtest and forecast every device, as `headwater forecast` does.
@@ -67,14 +70,15 @@ def forecast(
         state: A folder in which to keep what was learned, and from which to go on.
         relearn: Start over from the history in that folder.
         threads: By default, one for each core.
+        cluster: A Ray cluster to run on: its address, "local", or a `Cluster`.
         options: The command's other options, such as `horizon="24h"`, `with_=[weather]`, `for_="tomorrow"` or
             `kind={"kwh": "counter"}`.
 
     Returns:
         The columns key, issued, time, forecast, mean, lower, upper and actual, sorted by the first three.
     """
-    run = run_options(state=state, relearn=relearn, threads=threads)
-    results, name, _ = run_forecast(readings, ForecastRequest.of(options), None if out is None else Path(out), run)
+    run = run_options(state, cluster, relearn=relearn, threads=threads)
+    results, name, _ = run_forecast(readings, ForecastRequest.of(options), None if out is None else path_of(out), run)
     warn_of_results(results, out)
     return by_key(results[name])[0]
 

@@ -10,12 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from headwater.cluster.live.run import live_run
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.kernel import compiling_apart
+from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow, FlowLike
 from headwater.live.run import LiveOptions, LiveRun
 from headwater.live.status import Status
-from headwater.store.folder import StateFolder
+from headwater.store.folder import StateFolder, state_path
 
 if TYPE_CHECKING:
     from headwater.live.verify import Verdict
@@ -29,6 +31,7 @@ def run_live(
     relearn: bool = False,
     parameters: Mapping[str, Any] = {},
     metrics: int | str | None = None,
+    cluster: str | Cluster | None = None,
     stop: threading.Event | None = None,
     show: Callable[[Status], None] = lambda status: None,
 ) -> Status:
@@ -41,6 +44,7 @@ def run_live(
         relearn: Learn again from the stored history, late rows and corrections included.
         parameters: Values for the flow's parameters.
         metrics: A port on loopback, or HOST:PORT, at which to serve /metrics and /health.
+        cluster: A Ray cluster to run on: its address, "local", or a `Cluster`.
         stop: Another thread can set it.
         show: It is called with the status a few times a second.
     """
@@ -51,8 +55,8 @@ def run_live(
         others = quoted(flow.live_sources.keys() - given)
         raise HeadwaterError(f"for a trial on files, give {others} an input too. For a source's past, use `history`")
     with ExitStack() as cleanup:
-        folder = Path(state) if state is not None else _default_folder(flow, cleanup)
-        run = LiveRun(flow, LiveOptions(folder, inputs, relearn, stop or threading.Event(), show))
+        folder = state_path(state) if state is not None else _default_folder(flow, cleanup)
+        run = live_run(flow, LiveOptions(folder, inputs, relearn, stop or threading.Event(), show), Cluster.of(cluster))
         if metrics is not None:
             from headwater.live.metrics import serving
 

@@ -3,18 +3,22 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.engine.backtest import Options, backtest
 from headwater.engine.driver import share_a_clock
 from headwater.engine.intake import find_pieces, reading_of, sample_layout
 from headwater.engine.results import Results
+from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow, FlowLike
 from headwater.flow.plan import Plan
 from headwater.formats.layout import declared_layout
 from headwater.report.forecasts import write_report
 from headwater.report.scores import SCORED, Scores, score
+from headwater.store.folder import state_path
+from headwater.store.parts import publish
 from headwater.store.staging import check_writable, staged
 
 
@@ -26,6 +30,7 @@ def run(
     relearn: bool = False,
     report: str | os.PathLike[str] | None = None,
     threads: int | None = None,
+    cluster: str | Cluster | None = None,
     parameters: Mapping[str, Any] = {},
 ) -> Results:
     """Run a flow, write its sinks, and return a frame for each step and one for "rejected".
@@ -37,10 +42,11 @@ def run(
         relearn: Start over from the history in that folder.
         report: An HTML file to write, on the flow's last forecasts.
         threads: By default, one for each core.
+        cluster: A Ray cluster to run on: its address, "local", or a `Cluster`.
         parameters: Values for the flow's parameters.
     """
-    options = run_options(inputs=inputs or {}, state=state, relearn=relearn, threads=threads, every_step=True)
-    return run_flow(Flow.of(flow, parameters), options, None if report is None else Path(report))[0]
+    options = run_options(state, cluster, inputs=inputs or {}, relearn=relearn, threads=threads, every_step=True)
+    return run_flow(Flow.of(flow, parameters), options, None if report is None else path_of(report))[0]
 
 
 def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Results, Scores | None]:
@@ -51,14 +57,22 @@ def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Res
         check_writable(report)
         if not any(step.type in ("forecast", "period_end") for step in flow.steps.values()):
             raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
-    results = backtest(flow, options)
+    results = run_backtest(flow, options)
     scores, write_report = forecast_report(results) if report else (None, "")
     write_outputs(results, options, {report: write_report} if report else {})
     return results, scores
 
 
-def run_options(state: str | os.PathLike[str] | None, **others: Any) -> Options:
-    options = Options(state=None if state is None else Path(state), **others)
+def run_backtest(flow: Flow, options: Options) -> Results:
+    if not options.cluster:
+        return backtest(flow, options)
+    from headwater.cluster.files.run import backtest_on
+
+    return backtest_on(options.cluster, flow, options)
+
+
+def run_options(state: str | os.PathLike[str] | None, cluster: str | Cluster | None = None, **others: Any) -> Options:
+    options = Options(state=None if state is None else state_path(state), cluster=Cluster.of(cluster), **others)
     if options.threads is not None and options.threads < 1:
         raise HeadwaterError(f"there must be at least one thread, not {options.threads}")
     if options.relearn and not options.state:
@@ -75,10 +89,13 @@ def write_outputs(results: Results, options: Options, files: Mapping[Path, str |
             if is_rehearsed(plan, name):
                 results.notes.append(f'Sink "{name}" got nothing, since this was a live flow\'s trial on files.')
                 continue
-            with plan.flow.blame("sink", name):
-                sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
+            if name not in results.parts:
+                with plan.flow.blame("sink", name):
+                    sink.write(results.scan(plan.flow.sinks[name].settings.input), stage)
         for path, content in files.items():
             content(stage(path)) if callable(content) else stage(path).write_text(content, encoding="utf-8")
+        for name, parts in results.parts.items():
+            publish(parts, cast(Path, plan.sinks[name].path))
 
 
 def forecast_report(results: Results, credit: str = "") -> tuple[Scores, Callable[[Path], None]]:

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from headwater.api.run import run_backtest
+from headwater.core.bucket import BucketPath, path_of
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, quoted, suggest
 from headwater.core.times import LATEST
 from headwater.core.validation import validated
-from headwater.engine.backtest import Options, backtest
+from headwater.engine.backtest import Options
 from headwater.engine.intake import checked_rows, find_pieces, given_paths, given_pieces, sample_layout
 from headwater.engine.ledger import stored_layouts
 from headwater.engine.results import Results
@@ -70,8 +72,8 @@ class Found(NamedTuple):
 
 class Shortcut:
     def __init__(self, readings: Any, request: Request, out: Path | None, options: Options) -> None:
-        for name in ("flow.yaml", "report.html") if out else ():
-            check_writable(Path(out or "", name))
+        for path in (out / "flow.yaml", out / "report.html") if out else ():
+            check_writable(path)
         self.request, self.out, self.options = request, out, options
         self.stored = stored_layouts(StateFolder(options.state).about()) if options.state else {}
         """How earlier runs with the same state read each source."""
@@ -177,18 +179,22 @@ class Shortcut:
                 name: {"type": "file", "input": stream, "path": str(self.out / f"{name}.{self.request.format}")}
                 for name, stream in (streams | {"rejected": "rejected"}).items()
             }
-        results = backtest(Flow.of(self.flow), replace(self.options, inputs=self._frames))
+        results = run_backtest(Flow.of(self.flow), replace(self.options, inputs=self._frames))
         results.notes[:0] = self.notes
         return results
 
     def flow_file(self, results: Results) -> dict[Path, str]:
         """The flow to keep in the folder, with all that was inferred, so that it reads the same way next time."""
-        folder = Path(self.out or "")
+        folder = self.out or Path()
 
         def moved(path: Any) -> Any:
             if isinstance(path, list):
                 return moved(path[0]) if len(path) == 1 else [moved(item) for item in path]
+            if isinstance(remote := path_of(path), BucketPath):
+                return str(remote)
             absolute = Path(path).expanduser().resolve()
+            if isinstance(folder, BucketPath):
+                return str(absolute)
             near = Path(path).is_relative_to(folder) or not Path(path).expanduser().is_absolute()
             return Path(os.path.relpath(absolute, folder.resolve())).as_posix() if near else str(absolute)
 

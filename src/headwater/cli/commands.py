@@ -9,11 +9,12 @@ from cyclopts import App, Parameter
 
 from headwater.cli.agent import agent
 from headwater.cli.live import graph, query, replay, run_live, status, verify
-from headwater.cli.options import pairs, parameters
+from headwater.cli.options import OnCluster, pairs, parameters
 from headwater.cli.remote import remote
 from headwater.cli.server import reset_password, restore, serve
 from headwater.cli.shortcuts import clean, demo, detect, evaluate, forecast, inspect, summarize
 from headwater.cli.terminal import progress, show, show_table
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError
 
 app = App(
@@ -23,6 +24,8 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False),
     suppress_keyboard_interrupt=False,
 )
+
+_HERE = OnCluster()
 
 for shortcut in (demo, inspect, clean, forecast, evaluate, detect):
     app.command(shortcut)
@@ -40,6 +43,7 @@ def run(
     report: Path | None = None,
     threads: int | None = None,
     metrics: str | None = None,
+    on: OnCluster = _HERE,
 ) -> None:
     """Run a flow: on its files, or live until Ctrl-C or SIGTERM.
 
@@ -56,19 +60,20 @@ def run(
     from headwater.flow.flow import Flow
 
     checked, inputs = Flow.of(flow, parameters(set)), _inputs(input)
+    report = report and path_of(report)
     live = bool(checked.driving_sources.keys() - inputs.keys())
     for option, value in ({"report": report, "threads": threads} if live else {"metrics": metrics}).items():
         if value is not None:
             raise HeadwaterError(f"--{option} is for {'runs on files' if live else 'live runs'}, and this is none")
     if live:
-        run_live(checked, state, inputs, relearn, metrics)
+        run_live(checked, state, inputs, relearn, metrics, on.chosen())
         return
 
     from headwater.api.run import is_rehearsed, run_flow, run_options
     from headwater.report.summary import counted, forecast_lines
 
     with progress() as update:
-        options = run_options(inputs=inputs, state=state, relearn=relearn, threads=threads, progress=update)
+        options = run_options(state, on.chosen(), inputs=inputs, relearn=relearn, threads=threads, progress=update)
         results, scores = run_flow(checked, options, report)
     plan, lines = results.ledger.plan, forecast_lines(results, scores) if scores else []
     for name, sink in plan.sinks.items():

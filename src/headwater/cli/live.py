@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from headwater.cli.terminal import compiling_announced, printable, progress, show, status_line
+from headwater.flow.cluster import Cluster
 
 if TYPE_CHECKING:
     from headwater.flow.flow import Flow
@@ -15,14 +16,25 @@ _ROWS_SHOWN = 60
 
 
 def run_live(
-    flow: "Flow", state: Path | None, inputs: dict[str, list[str]], relearn: bool, metrics: str | None
+    flow: "Flow",
+    state: Path | None,
+    inputs: dict[str, list[str]],
+    relearn: bool,
+    metrics: str | None,
+    cluster: Cluster | None,
 ) -> None:
     from headwater.api.live import run_live
 
     try:
         with compiling_announced():
             last = run_live(
-                flow, state, inputs=inputs, relearn=relearn, metrics=metrics, show=lambda s: status_line(s.line())
+                flow,
+                state,
+                inputs=inputs,
+                relearn=relearn,
+                metrics=metrics,
+                cluster=cluster,
+                show=lambda s: status_line(s.line()),
             )
     finally:
         status_line("")

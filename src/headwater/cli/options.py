@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError
+from headwater.flow.cluster import Cluster
 
 WHAT, MODEL, PLACE, READING, RUNNING = (
     Parameter(group=Group.create_ordered(title))
@@ -133,7 +135,7 @@ class Output:
     """Output.
 
     Args:
-        out: The folder for the results; by default out.
+        out: The folder for the results, or an s3:// address; by default out.
         format: Of the tables; by default parquet.
         threads: By default, one for each core.
     """
@@ -142,10 +144,34 @@ class Output:
     format: Literal["parquet", "csv"] = "parquet"
     threads: int | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "out", path_of(self.out))
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Running(Output):
+class OnCluster:
+    """On a cluster.
+
+    Args:
+        cluster: Run on Ray: its head's HOST:PORT, or local.
+        workers: How many; by default one for each of its cores. A live run follows the lag between bounds like 2-8.
+        storage: A folder or an s3:// address that all its nodes reach. On files, by default that of the output.
+    """
+
+    cluster: str | None = None
+    workers: str | None = None
+    storage: str | None = None
+
+    def chosen(self) -> Cluster | None:
+        if self.cluster is None and (self.workers or self.storage):
+            raise HeadwaterError("--workers and --storage are for a --cluster. Name one, or give --cluster local")
+        return None if self.cluster is None else Cluster(self.cluster, self.workers, self.storage)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Running(OnCluster, Output):
     """Output and state.
 
     Args:
@@ -157,7 +183,7 @@ class Running(Output):
     relearn: bool = False
 
     def options(self) -> dict[str, Any]:
-        return {"state": self.state, "relearn": self.relearn, "threads": self.threads}
+        return {"state": self.state, "relearn": self.relearn, "threads": self.threads, "cluster": self.chosen()}
 
 
 def pairs(values: tuple[str, ...], option: str, example: str) -> dict[str, str]:
@@ -173,7 +199,7 @@ def settings_as_options(options: Mapping[str, Any]) -> Iterator[None]:
 
     def option(found: re.Match[str]) -> str:
         name, value = found[1], (found[2] or "").replace("[]", "none")
-        known = name in options or f"{name}_" in options
+        known = name in (*options, "state", "threads", "workers", "storage") or f"{name}_" in options
         return f"--{name.replace('_', '-')} {value}".strip() if known else found[0]
 
     try:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from headwater.core.batch import Floats, Ints
+from headwater.core.bucket import BucketPath, path_of
 from headwater.core.days import Calendars
 from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.core.fence import Fence
@@ -59,7 +60,9 @@ class Context:
         return known[variable[1]] if variable else text
 
     def path(self, name: str) -> Path:
-        return self.fence.path(name) if self.fence else self.folder / Path(name).expanduser()
+        if self.fence:
+            return self.fence.path(name)
+        return path if isinstance(path := path_of(name), BucketPath) else self.folder / path.expanduser()
 
     def reach(self, host: str, port: int) -> None:
         """Call it before each connection."""
@@ -77,14 +80,16 @@ class Context:
         for pattern in patterns:
             self.require_trust("files. Push their rows to a stream")
             path = self.path(pattern)
-            names = [pattern] if path.is_file() else glob.glob(_home(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH207
-            matches = [self.path(name) for name in sorted(names) if self.path(name).is_file()]
-            if path.is_dir():
-                raise SettingError("path", f'{path} is a folder. Name its files, as in "{pattern.rstrip("/")}/*.csv"')
-            if not matches:
+            if not (matches := path.matches() if isinstance(path, BucketPath) else self._matches(pattern)):
                 raise SettingError("path", f"there is no file {path}")
             found |= dict.fromkeys(matches)
         return list(found)
+
+    def _matches(self, pattern: str) -> list[Path]:
+        if (path := self.path(pattern)).is_dir():
+            raise SettingError("path", f'{path} is a folder. Name its files, as in "{pattern.rstrip("/")}/*.csv"')
+        names = [pattern] if path.is_file() else glob.glob(_home(pattern), root_dir=self.folder, recursive=True)  # noqa: PTH207
+        return [self.path(name) for name in sorted(names) if self.path(name).is_file()]
 
     def code(self, reference: str) -> Any:
         """The object that `steps.py:Name` or `package.module:Name` means."""

@@ -69,6 +69,8 @@ class Operator(ABC):
 
     It is called in every pass. Its turn has one `until` for all, and as `slots` those that are being forgotten.
     """
+    undivided: bool = False
+    """Whether all its devices must be in one process, though it does not cross keys. It may store all their models."""
     patience: int = 0
     """If it crosses keys and devices have their own clocks: how long to wait for the slowest device."""
     state_depends_on: object = None

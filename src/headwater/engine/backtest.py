@@ -21,6 +21,7 @@ from headwater.engine.ledger import Ledger, stored_layouts, stored_parts
 from headwater.engine.replay import Replay
 from headwater.engine.results import Results
 from headwater.engine.workers import Workers
+from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.store.checkpoint import Checkpoint
@@ -33,6 +34,7 @@ class Options:
     state: Path | None = None
     relearn: bool = False
     threads: int | None = None
+    cluster: Cluster | None = None
     also: Sequence[str] = ()
     """More streams to keep."""
     every_step: bool = False
@@ -43,16 +45,18 @@ class Options:
 def backtest(flow: Flow, options: Options) -> Results:
     folder = StateFolder(options.state) if options.state else None
     flow = flow.storing_by_default(last_only=True) if folder else flow
-    for name, sink in flow.sinks.items():
-        if sink.type == "store" and not folder:
-            raise flow.located(HeadwaterError("the store is in the state folder. Name one with --state"), "sink", name)
     with folder.locked() if folder else nullcontext():
-        return _Backtest(flow, options, folder).run()
+        return Backtest(flow, options, folder).run()
 
 
-class _Backtest:
-    def __init__(self, flow: Flow, options: Options, folder: StateFolder | None) -> None:
+class Backtest:
+    def __init__(self, flow: Flow, options: Options, folder: StateFolder | None, shared: Path | None = None) -> None:
+        """On a cluster, the rows go to a `shared` folder."""
         self.options, self.folder = options, folder
+        for name, sink in flow.sinks.items():
+            if sink.type == "store" and not folder:
+                error = HeadwaterError("the store is in the state folder. Name one with --state")
+                raise flow.located(error, "sink", name)
         if folder and folder.checkpoints.paths():
             raise HeadwaterError(f"{folder.path} holds a live run's state. Use another folder for a run on files")
         self.saved = folder.load() if folder else None
@@ -74,11 +78,11 @@ class _Backtest:
         self.plan = Plan(flow, {name: layouts[name] for name in flow.sources}, context)
         streams = {name: self.plan.with_actuals(name) for name in self._wanted()}
         paths = [piece.path for pieces in self.pieces.values() for piece in pieces if piece.path]
-        self.plan.check_targets(paths)
+        self.plan.check_targets(paths, folders=bool(shared))
         in_memory = len(options.inputs) == len(self.pieces) and not paths
-        place = folder.parts if folder else Path(mkdtemp(prefix="headwater-"))
+        place = folder.parts if folder else shared or Path(mkdtemp(prefix="headwater-"))
         self.ledger = Ledger(self.plan, list(streams.values()), about, place, math.inf if in_memory else None)
-        if not folder:
+        if not (folder or shared):
             weakref.finalize(self.ledger, shutil.rmtree, place, ignore_errors=True)
         self.results = Results(self.ledger, streams)
         workers = Workers(options.threads)
@@ -93,8 +97,7 @@ class _Backtest:
         for name in histories:
             self._take_in(name)
         if not any(history.rows for history in histories.values()):
-            names = [piece.name for pieces in self.pieces.values() for piece in pieces if piece.name]
-            raise HeadwaterError(f"there are no readings in {quoted(names or self.pieces)}")
+            raise self.nothing_read()
         # 2. Go on from the saved state, unless the history now has rows that it should have seen.
         starts_over = self.options.relearn or any(history.catches_up for history in histories.values())
         if self.saved and self.saved.arrays and self.ledger.same_flow and not starts_over:
@@ -103,9 +106,9 @@ class _Backtest:
             self.ledger.forget_results()
         self.saved = None
         # 3. Play the rows.
-        replay = Replay(self.engine, {name: history.rows for name, history in histories.items()})
+        replay = Replay(self.engine, {name: own.rows.scan() for name, own in histories.items() if own.rows})
         replay.play(lambda share: self.options.progress("Running", share))
-        self._check_inferred_keys()
+        self.check_inferred_keys()
         # 4. Save before the flush, so that the next run finds open buckets still open.
         if self.folder:
             self.options.progress("Saving the state", None)
@@ -114,12 +117,17 @@ class _Backtest:
             }
             self.folder.commit(Checkpoint(about, self.engine.snapshot()), stored_parts(about))
         # 5. Flush.
-        replay.finish()
+        replay.await_forecasts()
+        self.engine.close()
         self.results.notes += self.engine.remarks() + self.engine.conclude()
         self.results.devices = {
             name: set(self.engine.keys.names[self.engine.newest(name) > ALWAYS]) for name in histories
         }
         return self.results
+
+    def nothing_read(self) -> HeadwaterError:
+        names = [piece.name for pieces in self.pieces.values() for piece in pieces if piece.name]
+        return HeadwaterError(f"there are no readings in {quoted(names or self.pieces)}")
 
     def _wanted(self) -> list[str]:
         flow, steps = self.plan.flow, self.plan.steps
@@ -157,7 +165,7 @@ class _Backtest:
                 f'{history.new_changes:,} rows of "{name}" change the past. They are stored; --relearn uses them.'
             )
 
-    def _check_inferred_keys(self) -> None:
+    def check_inferred_keys(self) -> None:
         if not self.ledger.results["rejected"]:
             return
         clashes = self.ledger.results["rejected"].scan().filter(reason=REASONS[REPLACED]).group_by("source").len()

@@ -76,13 +76,13 @@ class DeviceClocks:
 
     def __init__(self, state: State, lateness: int, delay: int) -> None:
         self.state, self.lateness, self.delay = state, lateness, delay
-        self._ticked = 0
+        self.ticked = 0
 
     def hear(self, rows: Batch, now: int) -> None:
         _hear(self.state["clock"], self.state["heard"], rows, now, self.lateness)
 
     def tick(self, now: int) -> None:
-        heard, self._ticked = self.state["heard"], now
+        heard, self.ticked = self.state["heard"], now
         running = heard["latest"] - self.lateness + np.maximum(now - heard["arrival"], 0)
         np.maximum(self.state["clock"], running, out=self.state["clock"], where=heard["latest"] > ALWAYS)
 
@@ -116,7 +116,7 @@ class DeviceClocks:
         return extent(self.state["heard"]["latest"])[0] - self.lateness
 
     def face(self, site: str) -> ClockFace:
-        return ClockFace(self._ticked, *self._extent(), self.together(0), self.present())
+        return ClockFace(self.ticked, *self._extent(), self.together(0), self.present())
 
     def _extent(self) -> tuple[int, int]:
         clocks, heard = self.state["clock"], self.state["heard"]

@@ -1,7 +1,7 @@
 """An engine holds a plan's state, and moves it on as rows come and time passes."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import polars as pl
 
 from headwater.core.batch import Batch, Ints, order_by_slot
 from headwater.core.errors import HeadwaterError
+from headwater.core.keys import MOST_TEXTS
 from headwater.core.state import Saved, as_bytes, from_bytes
 from headwater.core.times import ALWAYS, NEVER, length_of
 from headwater.engine.clocks import DeviceClocks, SharedClock, Timing
@@ -42,6 +43,9 @@ class Engine:
         nodes = [*self._gates.values(), *map(self._node, plan.steps)]
         self.entrance, self.exits = Entrance(plan), list[Exit]()
         self.graph = Graph(nodes, {**self.shared, **self.own, **self.entrance.clocks}, workers or Workers(), plan.flow)
+        self.constants, self._texts_kept = set(plan.context.texts.by_code), 0
+        """The codes of the flow's own texts."""
+        self.on_drop: Callable[[Ints], None] = lambda slots: None
         self._grow()
 
     def feed(self, frames: Frames, until: Mapping[str, int]) -> int:
@@ -80,6 +84,8 @@ class Engine:
                 exempt = self.entrance.slots(jump.exempt[stream], site)
                 self._grow()
                 self._excuse(stream, np.setdiff1d(self.entrance.slots_at(site), exempt), jump.length)
+        elif parcel.ending:
+            self.close(self.entrance.open(parcel, site))
         elif parcel.closing:
             self._seal()
             self._leave(np.unique(self.entrance.slots(parcel.closing, site)), self.entrance.open(parcel, site))
@@ -113,9 +119,11 @@ class Engine:
         for source, clocks in self.own.items():
             self._excuse(source, clocks.jump(length), length)
 
-    def close(self) -> None:
+    def close(self, linked: Mapping[str, Parts] = {}) -> None:
         """Hand over all that is held back. To go on afterwards, restore a snapshot from before."""
-        self._pass({}, Pass(closing=self.keys.in_use(), ending=True))
+        self._grow()
+        self._seal()
+        self._pass(dict(linked), Pass(closing=self.keys.in_use(), ending=True))
 
     def remarks(self) -> list[str]:
         return [remark for node in self.graph.nodes for remark in node.operator.remarks(node.state)]
@@ -123,21 +131,37 @@ class Engine:
     def conclude(self) -> list[str]:
         return [remark for node in self.graph.nodes for remark in node.operator.conclude(node.state)]
 
-    def snapshot(self, keys: Iterable[str] | None = None, constants: Iterable[float] | None = None) -> Saved:
+    def snapshot(
+        self,
+        keys: Iterable[str] | None = None,
+        constants: Iterable[float] | None = None,
+        only: Collection[str] | None = None,
+        texts_from: int = 0,
+    ) -> Saved:
         """The state of some keys, or of all. It names no slots, so any engine of the same plan can restore it.
 
         With the codes of the flow's own `constants`, all other texts that the state does not hold are forgotten.
+        It may be `only` of some sources and steps, and leave out the texts that came before a place.
         """
         slots = self.keys.in_use() if keys is None else np.array([self.keys.slots[key] for key in keys], np.int64)
-        arrays = self.graph.save(slots) | self.entrance.save(slots)
+        arrays = self.graph.save(slots, only) | self.entrance.save(slots)
         if constants is not None:
             self.plan.context.texts.keep_only(arrays.values(), constants)
         about = {
             "keys": self.keys.names[slots].tolist(),
             "clocks": {name: clock.moment for name, clock in self.shared.items()},
-            "texts": list(self.plan.context.texts.by_code.values()),
+            "texts": list(islice(self.plan.context.texts.by_code.values(), texts_from, None)),
         }
         return {"engine": as_bytes(about), **arrays}
+
+    def prune_texts(self) -> None:
+        """Each event has a sentence of its own, which is not needed once it is among the results."""
+        texts = self.plan.context.texts
+        if len(texts.by_code) > self._texts_kept + MOST_TEXTS // 4:
+            self._seal()
+            shares = np.array_split(slots := self.keys.in_use(), len(slots) // _SMALLEST_PART + 1)
+            texts.keep_only((array for own in shares for array in self.graph.save(own).values()), self.constants)
+            self._texts_kept = len(texts.by_code)
 
     def restore(self, saved: Saved, only: Collection[str] | None = None) -> None:
         """Take over a snapshot's state: all of it, or `only` that of some sources and steps."""
@@ -165,6 +189,10 @@ class Engine:
             self.own[name].catch_up(slots, saved[f"{name}/clock/values"], saved[f"{name}/heard/values"])
         self._pass({}, Pass())
 
+    def seen_by(self, source: str) -> Ints:
+        """The slots that have had rows of it."""
+        return np.flatnonzero(self._gates[source].state["active"] > ALWAYS)
+
     def newest(self, source: str) -> Ints:
         """By slot, the time of the last row that a source has passed on, or `ALWAYS`."""
         return self._gates[source].state["passed"]["time"]
@@ -183,6 +211,7 @@ class Engine:
         """Free some slots, as after their keys have moved to another engine."""
         for exit in self.exits:
             exit.part_with(slots)
+        self.on_drop(slots)
         self.graph.clear(slots)
         self.keys.release(slots)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from headwater.core.batch import NO_INTS, Batch, Ints, empty_batch, grouped, joined
 from headwater.core.errors import HeadwaterError
+from headwater.core.keys import PerKey
 from headwater.core.operator import Operator, Turn
 from headwater.core.state import Entry, Layout, Saved, State, as_bytes, bytes_in, from_bytes
 from headwater.core.times import NEVER
@@ -57,6 +58,8 @@ class Graph:
         self.nodes, self.clocks, self.workers, self.flow = nodes, clocks, workers, flow
         self.crossed: dict[str, int] | None = None
         """From the last pass. Downstream of a step that crosses keys, all slots share its moment."""
+        self.changed: PerKey | None = None
+        """If given, it gets a 1 for each slot that a step has worked on. Steps that cross keys do not tell."""
 
     def face(self, stream: str, origin: str, site: str) -> tuple[ClockFace, int | Ints]:
         """The clock that a step on a stream would see, and its `until`."""
@@ -80,9 +83,9 @@ class Graph:
         for node, name, entry in self._entries():
             entry.clear(node.state[name], slots)
 
-    def save(self, slots: Ints) -> Saved:
+    def save(self, slots: Ints, only: Collection[str] | None = None) -> Saved:
         saved = {"layouts": as_bytes(self._layouts())}
-        for node, name, entry in self._entries():
+        for node, name, entry in self._entries(only):
             try:
                 arrays = entry.save(node.state[name], slots)
             except HeadwaterError as error:
@@ -93,18 +96,16 @@ class Graph:
     def load(self, slots: Ints, saved: Saved, only: Collection[str] | None = None) -> None:
         """Load the state of all nodes, or `only` of some."""
         layouts = from_bytes(saved["layouts"])
-        for node, name, entry in self._entries():
-            if only is None or node.name in only:
-                if layouts.get(f"{node.name}/{name}") != entry.describe():
-                    raise HeadwaterError(
-                        "the saved state does not fit this version's steps. Learn again with --relearn"
-                    )
-                prefix = f"{node.name}/{name}/"
-                arrays = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
-                entry.load(node.state[name], slots, arrays)
+        for node, name, entry in self._entries(only):
+            if layouts.get(f"{node.name}/{name}") != entry.describe():
+                raise HeadwaterError("the saved state does not fit this version's steps. Learn again with --relearn")
+            prefix = f"{node.name}/{name}/"
+            arrays = {path.removeprefix(prefix): array for path, array in saved.items() if path.startswith(prefix)}
+            entry.load(node.state[name], slots, arrays)
 
-    def _entries(self) -> list[tuple[Node, str, Entry]]:
-        return [(node, name, entry) for node in self.nodes for name, entry in node.layout.items()]
+    def _entries(self, only: Collection[str] | None = None) -> list[tuple[Node, str, Entry]]:
+        nodes = [node for node in self.nodes if only is None or node.name in only]
+        return [(node, name, entry) for node in nodes for name, entry in node.layout.items()]
 
     def _layouts(self) -> dict[str, str]:
         return {f"{node.name}/{name}": entry.describe() for node, name, entry in self._entries()}
@@ -140,7 +141,14 @@ class Graph:
                         break
                 if shared is not None:
                     crossed[stream] = shared
+        for parts in streams.values() if self.changed else ():
+            for rows in parts:
+                self._note(rows.slot)
         return streams
+
+    def _note(self, slots: Ints) -> None:
+        if self.changed:
+            self.changed.values[slots] = 1
 
     def _step_part(
         self, node: Node, inputs: list[Parts | None], until: int | Ints, touched: Ints | None, this: Pass, part: int
@@ -156,6 +164,7 @@ class Graph:
             for rows in batches:
                 visit[rows.slot - low] = True
             slots = visit.nonzero()[0] + low
+        self._note(slots)
         if this.closing is not None:
             return self._close_part(node, batches, until, slots, this.closing, this.ending)
         return node.operator.step(node.state, batches, _turn(slots, until)) if len(slots) else {}

@@ -15,6 +15,8 @@ from headwater.formats.layout import TableLayout
 from headwater.formats.rejected import rejected_by_step
 from headwater.store.spool import Spool
 
+_ALONE = Workers()
+
 
 def stored_layouts(about: dict[str, Any]) -> dict[str, TableLayout]:
     return {name: TableLayout(**source["layout"]) for name, source in about.get("sources", {}).items()}
@@ -50,7 +52,7 @@ class Ledger:
         self.results = {stream: self._new_spool(stored.get(stream, ())) for stream in [*streams, "rejected"]}
         self.same_flow = not about or (about["flow"] == plan.fingerprint() and stored.keys() == self.results.keys())
 
-    def record(self, streams: dict[str, Parts], workers: Workers) -> None:
+    def record(self, streams: dict[str, Parts], workers: Workers = _ALONE) -> None:
         """Keep the results of one pass of the engine."""
         texts, names = self.plan.context.texts, self.plan.context.keys.names
         for stream, spool in self.results.items():

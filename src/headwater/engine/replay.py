@@ -6,11 +6,9 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from headwater.core.batch import Ints
-from headwater.core.keys import MOST_TEXTS
+from headwater.core.batch import NO_INTS, Ints
 from headwater.core.times import ALWAYS, DAY
 from headwater.engine.engine import Engine, Frames
-from headwater.store.spool import Spool
 
 BLOCK_CELLS = 16_000_000
 """About how many input values are read and sorted at a time."""
@@ -23,36 +21,34 @@ _FRESH_FORECAST = 2 * DAY
 
 
 class Replay:
-    def __init__(self, engine: Engine, history: Mapping[str, Spool]) -> None:
+    def __init__(self, engine: Engine, rows: Mapping[str, pl.LazyFrame], last: Mapping[str, int] | None = None) -> None:
+        """If it has only a share of the rows, `last` is by source the latest `known` of them all."""
         self.engine, self.plan = engine, engine.plan
         self.delays = {name: reader.delay for name, reader in self.plan.readers.items()}
-        self.rows = {name: spool.scan() for name, spool in history.items() if spool}
-        self.latest = {
-            name: rows.select(pl.col("known").max()).collect().item() + self.delays[name]
-            for name, rows in self.rows.items()
-        }
+        self.rows = rows
+        last = last or {name: own.select(pl.col("known").max()).collect().item() for name, own in rows.items()}
+        self.latest = {name: known + self.delays[name] for name, known in last.items()}
         self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
         self._most_rows = max(1, int(BATCH_CELLS / self.plan.cells_per_row()))
         self._batch_rows = max(1, self._most_rows // 200)
-        self._constants, self._texts_kept = set(self.plan.context.texts.by_code), 0
 
     def play(self, progress: Callable[[float], None]) -> None:
         """Feed every row that the engine's clocks have not passed. Each source's clock stops where its data ends."""
         begun = {name: clock.moment for name, clock in self.engine.shared.items()}
         sample = [self._known(name, begun[name], self.ends[name]).gather_every(_SAMPLE_EVERY) for name in self.rows]
-        moments = pl.concat(sample).sort("known").collect().to_series().to_numpy()
+        moments = pl.concat(sample).sort("known").collect().to_series().to_numpy() if sample else NO_INTS
         block_rows = BLOCK_CELLS // (max(self.plan.schemas[name].width for name in self.delays) + 6)
         last = max(self.ends.values())
         for low, high in pairwise([ALWAYS - 1, *_cuts(moments, block_rows // _SAMPLE_EVERY, last)]):
             block = {name: self._sorted(name, max(low, begun[name]), high) for name in self.rows}
             for frames, until in self._batches(block, high):
                 cells = self.engine.feed(frames, {name: min(until, end) for name, end in self.ends.items()})
-                self._forget_texts()
+                self.engine.prune_texts()
                 self._resize(sum(rows.height for rows in frames.values()), cells)
                 progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
 
-    def finish(self) -> None:
-        """Flush. If the newest weather forecast came a little after the last reading, the last issue waits for it."""
+    def await_forecasts(self) -> None:
+        """If the newest weather forecast came a little after the last reading, the flush's issue waits for it."""
         ends = dict(self.ends)
         for step in self.plan.steps:
             own = self.plan.origins[step.reads[0]]
@@ -61,14 +57,6 @@ class Replay:
                     ends[own] = max(ends[own], self.latest.get(source, ALWAYS))
         if ends != self.ends:
             self.engine.feed({}, self._with_looked_up(ends))
-        self.engine.close()
-
-    def _forget_texts(self) -> None:
-        """Each event has a sentence of its own, which is not needed once it is among the results."""
-        texts = self.plan.context.texts
-        if len(texts.by_code) > self._texts_kept + MOST_TEXTS // 4:
-            self.engine.snapshot(constants=self._constants)
-            self._texts_kept = len(texts.by_code)
 
     def _with_looked_up(self, ends: dict[str, int]) -> dict[str, int]:
         """A source's clock runs for as long as that of any other that looks values up in it."""
@@ -90,7 +78,7 @@ class Replay:
 
     def _batches(self, block: Frames, last: int) -> Iterator[tuple[Frames, int]]:
         moments = [rows["known"].gather_every(_STRIDE).to_numpy() + self.delays[name] for name, rows in block.items()]
-        sample, place = np.append(np.sort(np.concatenate(moments)), last), 0
+        sample, place = np.append(np.sort(np.concatenate([NO_INTS, *moments])), last), 0
         while place < len(sample):
             until = int(sample[min(place + self._batch_rows // _STRIDE, len(sample) - 1)])
             place = int(sample.searchsorted(until, "right"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 
@@ -25,6 +26,8 @@ class Results(Mapping[str, pl.DataFrame]):
     """What a user should know about the run."""
     devices: dict[str, set[str]] = field(default_factory=dict)
     """By source, the keys that are not forgotten."""
+    parts: dict[str, list[Path]] = field(default_factory=dict)
+    """By file sink, the parts that a cluster has written for it."""
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         return self.scan(name).collect(engine="in-memory")

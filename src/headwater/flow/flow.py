@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -171,7 +171,21 @@ class Flow:
             return self
         read = {name for step in self.steps.values() for name in (*step.settings.reads(), *step.settings.looks_up())}
         flow, names = copy.copy(self), [name for name in self.steps if not (last_only and name in read)]
-        flow.sinks = {name: self.component("sink", name, {"type": "store", "input": name}) for name in names}
+        flow.sinks = {name: self.component("sink", name, _stored(name)) for name in names}
+        return flow
+
+    def cut_to(self, names: Collection[str], sinks: Collection[str], part: Part | None = None) -> "Flow":
+        """With only some of its sources and steps, and of its sinks."""
+        flow, sections = copy.copy(self), {}
+        for name in ("document", "_able_to_be_live", "driving_sources", "live_sources"):
+            vars(flow).pop(name, None)
+        for section, kept in (("sources", names), ("steps", names), ("sinks", sinks)):
+            own, written = getattr(self, section), getattr(self.settings, section) or {}
+            setattr(flow, section, {name: component for name, component in own.items() if name in kept})
+            sections[section] = {name: written.get(name) or _stored(name) for name in own if name in kept}
+        values: dict[str, Any] = dict(self.settings) | sections | ({"part": msgspec.to_builtins(part)} if part else {})
+        given = self.settings.model_fields_set | (values.keys() & {*sections, "part"})
+        flow.settings, flow.part = (_PartSettings if part else FlowSettings).model_construct(given, **values), part
         return flow
 
     def context(self, state: Path | None = None) -> Context:
@@ -250,6 +264,10 @@ class Flow:
         for component in (*steps.values(), *self.sinks.values()):
             visit(component, (component.name,) if component.role == "step" else ())
         return ordered
+
+
+def _stored(step: str) -> dict[str, Any]:
+    return {"type": "store", "input": step}
 
 
 def as_plain(values: Any) -> Any:

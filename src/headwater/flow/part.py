@@ -34,6 +34,8 @@ class Part(Struct):
     """By source and step, the version since which its rows have been made as they are now."""
     fleet: list[str] | None = None
     """For a cloud part that joins sites: their names, which it puts in front of their keys."""
+    arrived: bool = False
+    """Whether the flow's rows say when they arrived, so that no step is told the present."""
 
     @property
     def sites(self) -> list[str]:

@@ -56,7 +56,8 @@ def cut(flow: Flow) -> Cut:
     stores = _default_stores(flow, homes)
     sinks = flow.sinks | {name: flow.component("sink", name, dict(store)) for name, store in stores.items()}
     components = [*flow.sources.values(), *flow.steps.values(), *sinks.values()]
-    shares = {name: Share(Part(name), {role: [] for role in ROLES}) for name in _chain(flow)}
+    arrived = any(source.settings.arrived for source in flow.sources.values())
+    shares = {name: Share(Part(name, arrived=arrived), {role: [] for role in ROLES}) for name in _chain(flow)}
     for component in components:
         with flow.blame(component.role, component.name):
             _check_privacy(component, home := _home(component, homes, privacy, flow), privacy)

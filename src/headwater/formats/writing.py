@@ -14,9 +14,9 @@ _FORMULA = r"^[=@\t\r]|^[+-].*[^\d.]"
 
 def write_table(rows: pl.LazyFrame, path: Path, format: Format) -> None:
     if format == "parquet":
-        rows.sink_parquet(path, compression="lz4")
+        rows.sink_parquet(str(path), compression="lz4")
     else:
-        _for_spreadsheets(rows).sink_csv(path, datetime_format=_STAMP)
+        _for_spreadsheets(rows).sink_csv(str(path), datetime_format=_STAMP)
 
 
 def csv_text(rows: pl.DataFrame, header: bool = True) -> str:

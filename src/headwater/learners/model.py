@@ -64,6 +64,7 @@ class Model:
         self.about, self.stored, self.context, self._name = about, stored, context, settings.save
         self.guarded = Guarded(about.model, about.problem, about.top, settings.frozen, context)
         self.for_fleet = about.per == "fleet"
+        self.undivided = bool(settings.save) or hasattr(self.guarded.learner, "service")
         owned = {**self.guarded.owned, **(stored.layout if stored else {})}
         if self.for_fleet and not self.guarded.learner.is_baseline:
             owned = {name: Single(entry) for name, entry in owned.items()}

@@ -62,13 +62,23 @@ class Merge(_Waiting):
         for lane, known in fronts.items():
             self._fronts[lane] = max(self._fronts.get(lane, ALWAYS), known + self._delays[source])
 
-    def tick(self, awaited: list[str]) -> None:
+    @property
+    def front(self) -> int:
+        return max(self._fronts.values(), default=ALWAYS)
+
+    @property
+    def limit(self) -> int:
+        """All rows known by then have come."""
+        return min(self._slowest(), self._settling[0] if self._exact else NEVER)
+
+    def tick(self, awaited: list[str], elsewhere: int | None = None) -> None:
+        """Lanes that other processes read may have got as far as `elsewhere`."""
         self._awaited = awaited
         if self._fronts.keys() >= set(awaited):
-            self._settling = [*self._settling[1:], max(self._fronts.values(), default=ALWAYS)]
+            self._settling = [*self._settling[1:], max(self.front, elsewhere or ALWAYS)]
 
     def release(self, everything: bool = False) -> dict[str, pl.DataFrame]:
-        limit = NEVER if everything else min(self._slowest(), self._settling[0] if self._exact else NEVER)
+        limit = NEVER if everything else self.limit
         ready = {source: rows["known"] <= limit - self._delays[source] for source, rows in self.rows.items()}
         return {source: self._take(source, which) for source, which in ready.items() if which.any()}
 

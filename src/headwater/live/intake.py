@@ -3,9 +3,9 @@
 import logging
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,9 +17,8 @@ from headwater.flow.flow import Flow
 from headwater.flow.part import LINKS
 from headwater.live.clock import RunClock
 from headwater.live.links.receiving import LinkFeed
-from headwater.live.records import Arrival, End, Jump, Present, Record, Start, Tick, encode, lane_name, read_records
+from headwater.live.records import Arrival, End, Jump, Present, Record, Start, Tick, encode, lane_name
 from headwater.store.folder import StateFolder
-from headwater.store.log import Log
 
 TICK_SECONDS = 0.5
 _STALL_SECONDS = 2
@@ -91,11 +90,24 @@ def positions(flow: Flow, feeds: Mapping[str, Feed]) -> dict[str, Any]:
     return {name: (flow.origin_of(name), feed.position()) for name, feed in feeds.items()}
 
 
-class Intake:
-    def __init__(self, flow: Flow, feeds: dict[str, Feed], log: Log, bell: Bell, position: int, last: int) -> None:
-        """The feeds are as at the checkpoint, which was at this `position` in the log and at the moment `last`."""
+class InputLog(Protocol):
+    def append(self, entry: bytes, /) -> int: ...
+
+    def sync(self) -> None: ...
+
+
+L = TypeVar("L", bound=InputLog)
+
+
+class Intake(Generic[L]):
+    def __init__(
+        self, flow: Flow, feeds: dict[str, Feed], log: L, bell: Bell, last: int, since: Iterable[Record]
+    ) -> None:
+        """The feeds are as at the checkpoint, which was at the moment `last`. The log has had more records `since`."""
         self.flow, self.feeds, self.log, self.bell = flow, feeds, log, bell
-        for _, record, _ in read_records(log.folder, position):
+        self.front: int | None = None
+        """For its ticks."""
+        for record in since:
             last = record.now
             note_receipt(flow, feeds, record)
         self.clock = RunClock(last)
@@ -143,6 +155,12 @@ class Intake:
         if urgent or self._batching.is_due(sum(feed.unacknowledged for feed in waiting)):
             self.sync()
 
+    def hold(self, lanes: list[str]) -> None:
+        """These are to deliver nothing for now."""
+        for name, feed in self.feeds.items():
+            start = lane_name(name, "")
+            feed.held = [lane.removeprefix(start) for lane in lanes if lane.startswith(start)]
+
     def present(self) -> int:
         """For a step that asks."""
         now = self.clock.peek()
@@ -175,7 +193,8 @@ class Intake:
     def _tick(self) -> Iterator[tuple[int, Record]]:
         yield from self._read_clock(1)
         self._next_tick, self._awaited = time.monotonic() + TICK_SECONDS, self._lanes_to_await()
-        yield self._logged(Tick(self.clock.now, [name for name, f in self.feeds.items() if f.behind()], self._awaited))
+        stalled = [name for name, feed in self.feeds.items() if feed.behind()]
+        yield self._logged(Tick(self.clock.now, stalled, self._awaited, self.front))
         for name, feed in self.feeds.items():
             if self._shared and (len(self.flow.live_sources) > 1 or self._with_past):
                 feed.mark()

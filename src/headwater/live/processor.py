@@ -34,30 +34,31 @@ class Processor:
         live = plan.flow.live_sources
         shared = share_a_clock({name: source.settings for name, source in live.items()})
         self.driver = Driver(plan, shared, outputs.add)
-        self.engine = self.driver.engine
+        self.engine, self._timeless = self.driver.engine, shared or bool(plan.flow.part and plan.flow.part.arrived)
         self._readers = {n: SourceReader(s.code(s.settings, plan.context), plan.readers[n]) for n, s in live.items()}
         several_lanes = len(live) > 1 or any(source.code.keeps_past for source in live.values())
         self.merge = Merge({name: plan.readers[name].delay for name in live}, exact=shared and several_lanes)
         self.early = Early()
         self.departures: Departures | None = None
         self.stalled: list[str] = list(live)
-        self._constants = set(plan.context.texts.by_code)
 
     def take(self, number: int, record: Record, present: Callable[[], int]) -> None:
         """`present` answers the steps that ask for the time."""
         self.outputs.number, now = number, record.now
-        self.plan.context.now = (lambda: None) if self.driver.shared else present
+        self.plan.context.now = (lambda: None) if self._timeless else present
         match record:
             case Arrival() if record.source in self._readers:
                 self._arrive(record)
             case Arrival() if record.source == LINKS:
                 self._cross(record)
             case Tick():
-                self.merge.tick(record.awaited)
+                self.merge.tick(record.awaited, record.front)
                 self._let_in(now)
                 self.stalled = [*record.stalled, *self.merge.rows, *self.early.rows]
                 if not self.driver.shared:
                     self.engine.tick(now, self.stalled)
+                elif record.front is not None:
+                    self.engine.tick(self.merge.limit)
             case Jump():
                 self.engine.jump(record.length)
                 self._let_in(now)
@@ -101,7 +102,13 @@ class Processor:
     def save(self) -> Checkpoint:
         """The outputs must have been written, since the texts that only they hold are forgotten."""
         carried = self.departures.settle(self.position) if self.departures else {}
-        arrays = self.engine.snapshot(constants=self._constants)
+        about, arrays = self.save_waiting()
+        arrays |= self.engine.snapshot(constants=self.engine.constants)
+        return Checkpoint(about, arrays | ({"carried": as_bytes(carried)} if carried else {}))
+
+    def save_waiting(self) -> Checkpoint:
+        """All but the engine's state."""
+        arrays = {}
         for place, waiting in self._places():
             for source, rows in waiting.items():
                 arrays[f"{place} {source}"] = np.frombuffer(rows.write_ipc(None).getvalue(), np.uint8)
@@ -112,7 +119,7 @@ class Processor:
             "clock is right": self.early.clock_is_right,
             "more columns": {name: reader.more_columns for name, reader in self._readers.items()},
         }
-        return Checkpoint(about, arrays | ({"carried": as_bytes(carried)} if carried else {}))
+        return Checkpoint(about, arrays)
 
     def load(self, about: dict[str, Any], arrays: Saved) -> None:
         """All that `save` gave but the engine's state."""

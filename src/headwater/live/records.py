@@ -35,6 +35,8 @@ class Tick(_Record, tag=2):
     """Sources that may have older rows on the way, so that their devices' clocks must wait."""
     awaited: list[str]
     """Lanes that the others' rows must not overtake."""
+    front: int | None = None
+    """On a cluster, with rows that say when they arrived: the latest that any partition has had."""
 
 
 class Jump(_Record, tag=3):
@@ -62,6 +64,10 @@ Record: TypeAlias = Start | Arrival | Tick | Jump | End
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Record | Present | Reply).decode
+
+
+def decode_record(entry: bytes) -> Record:
+    return _decode(entry)
 
 
 def lane_name(source: str, lane: str) -> str:

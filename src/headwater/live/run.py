@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from headwater.connectors.live import Feed
+from headwater.core.errors import HeadwaterError
 from headwater.core.times import ALWAYS, SECOND, length_of
 from headwater.flow.flow import Flow
 from headwater.live.figures import add_results, add_sources
@@ -20,7 +21,7 @@ from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positi
 from headwater.live.links.described import Described
 from headwater.live.links.sending import Announce, clear_lanes
 from headwater.live.memory import give_back
-from headwater.live.records import Arrival, Record, Tick, lane_name, read_records
+from headwater.live.records import Arrival, Record, Tick, read_records
 from headwater.live.saving import Saver
 from headwater.live.startup import Startup, is_informed, links_of
 from headwater.live.status import Requests, Status
@@ -129,6 +130,8 @@ class LiveRun:
 
     def _start(self, cleanup: ExitStack) -> tuple[Intake, Saver]:
         flow, folder, relearn = self.flow, self.folder, self.options.relearn
+        if folder.cluster.exists() and not flow.part:
+            raise HeadwaterError(f"{folder.path} is of a run on a cluster. Name the cluster, or use another folder")
         # 1. Find the checkpoint, and make sure that the log's numbers go on from all that is stored.
         saved = folder.checkpoints.newest()
         for path in folder.checkpoints.damaged:
@@ -158,7 +161,8 @@ class LiveRun:
         }
         known = {name: position for name, position in about["feeds"].items() if name not in fetched_again}
         feeds = open_feeds(flow, folder, known, self.bell, cleanup)
-        intake = self._intake = Intake(flow, feeds, log, self.bell, about["position"], about["now"])
+        since = (record for _, record, _ in read_records(log.folder, about["position"]))
+        intake = self._intake = Intake(flow, feeds, log, self.bell, about["now"], since)
         # 4. Restore the state, or learn.
         if saved and same:
             self._saver = startup.resume(flow, saved, feeds)
@@ -229,10 +233,7 @@ class LiveRun:
             self._heard[record.source] = time.monotonic()
         elif isinstance(record, Tick):
             self._stalled = [] if saver.processor.driver.shared else record.stalled
-            ahead = saver.processor.merge.too_far_ahead()
-            for name, feed in intake.feeds.items():
-                start = lane_name(name, "")
-                feed.held = [lane.removeprefix(start) for lane in ahead if lane.startswith(start)]
+            intake.hold(saver.processor.merge.too_far_ahead())
 
     def _look_after(self, intake: Intake, saver: Saver, now: float) -> None:
         for name, outbox in saver.outboxes.items():
@@ -313,15 +314,19 @@ class LiveRun:
                 self._requests.done("write")
         return records
 
-    def _report(self, stage: str, problems: list[str] | None = None) -> None:
-        now = time.monotonic()
+    def _figures(self, stage: str, problems: list[str], now: float) -> Status:
         status = Status(
-            stage, problems or [], now - self._began, memory=self._memory, unsaved=now - self._saved, busy=self._busy
+            stage, problems, now - self._began, memory=self._memory, unsaved=now - self._saved, busy=self._busy
         )
         if self._intake:
             add_sources(status, self._intake, {name: now - heard for name, heard in self._heard.items()}, self._stalled)
         if self._saver:
             add_results(status, self._saver, self._status)
+        return status
+
+    def _report(self, stage: str, problems: list[str] | None = None) -> None:
+        now = time.monotonic()
+        status = self._figures(stage, problems or [], now)
         self._status, self._shown = status, now
         self.options.show(status)
         if self._requests.is_asked("status"):

@@ -56,6 +56,19 @@ def saved_plan(flow: Flow, about: Mapping[str, Any], folder: StateFolder) -> Pla
     return Plan(flow, layouts, context, msgspec.convert(about.get("linked", {}), dict[str, Schema]))
 
 
+def lasting_layouts(flow: Flow, about: Mapping[str, Any]) -> dict[str, TableLayout]:
+    """Those of a checkpoint that no edit has changed."""
+
+    def shape(document: Mapping[str, Any], name: str) -> dict[str, Any]:
+        return {setting: value for setting, value in document["sources"].get(name, {}).items() if setting in _SHAPE}
+
+    return {
+        name: TableLayout(**layout)
+        for name, layout in about.get("layouts", {}).items()
+        if name in flow.sources and shape(flow.document, name) == shape(about["flow"], name)
+    }
+
+
 def is_informed(flow: Flow, about: Mapping[str, Any]) -> bool:
     """Whether what the sources know of their rows is as it was at a checkpoint of this flow."""
     layouts = {name: TableLayout(**about["layouts"][name]) for name in flow.live_sources}
@@ -205,13 +218,9 @@ class Startup:
 
     def _survey(self, intake: Intake, past: Past, about: Mapping[str, Any]) -> Plan:
         flow, known = intake.flow, past.layouts()
-        for name, layout in about.get("layouts", {}).items():
-            shapes = [
-                {k: v for k, v in d["sources"].get(name, {}).items() if k in _SHAPE}
-                for d in (flow.document, about["flow"])
-            ]
-            if name in flow.sources and shapes[0] == shapes[1] and (name in flow.live_sources or name not in known):
-                known[name] = TableLayout(**layout)
+        for name, layout in lasting_layouts(flow, about).items():
+            if name in flow.live_sources or name not in known:
+                known[name] = layout
         for name in flow.sources.keys() - known.keys() - flow.live_sources.keys():
             raise flow.located(
                 HeadwaterError(f"it has no rows. Give it some, as with --input {name}=FILE"), "source", name

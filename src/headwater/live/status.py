@@ -46,6 +46,12 @@ class Status:
     """The seconds of CPU time that it has spent on its records."""
     unsaved: float = 0
     """Seconds since the last checkpoint."""
+    workers: int = 0
+    lag: int = 0
+    """On a cluster: the workers that have partitions, and the messages that those have yet to read."""
+    saved_bytes: int = 0
+    longest_pause: float = 0
+    """On a cluster: what the workers' checkpoints have written, and the most seconds that one has held a worker up."""
 
     def counts(self) -> Counter[tuple[str, str]]:
         """By source, step or sink, and by what is counted."""
@@ -59,7 +65,7 @@ class Status:
         rejected = sum(sum(reasons.values()) for reasons in self.rejected.values())
         counts = {"read": sum(self.read.values()), "rejected": rejected, "lost": sum(self.lost.values())}
         counts |= {"devices": self.devices, "results": sum(self.made.values()), "sent": sum(self.sent.values())}
-        counts["refused"] = sum(self.refused.values())
+        counts |= {"refused": sum(self.refused.values()), "workers": self.workers, "to read": self.lag}
         parts = [
             f"{count:,} {what.removesuffix('s' * (count == 1))}"
             for what, count in counts.items()

@@ -22,10 +22,15 @@ from headwater.live.reading import in_halves, of_messages
 
 class Survey:
     def __init__(
-        self, flow: Flow, state: Path, known: Mapping[str, TableLayout], stored: Mapping[str, Mapping[str, ValueType]]
+        self,
+        flow: Flow,
+        state: Path,
+        known: Mapping[str, TableLayout],
+        stored: Mapping[str, Mapping[str, ValueType]],
+        loaded: Mapping[str, str] = {},
     ) -> None:
         """`known` are the layouts of earlier runs and of history, and `stored` all columns of the sources' tables."""
-        self.flow, self._state, self._known, self._stored = flow, state, known, stored
+        self.flow, self._state, self._known, self._stored, self._loaded = flow, state, known, stored, loaded
         self._sources = {name: s.code(s.settings, flow.context()) for name, s in flow.live_sources.items()}
         self._samples: dict[str, pl.DataFrame] = {}
         self._seen: dict[str, TableLayout] = {}
@@ -50,8 +55,10 @@ class Survey:
         """Raises `HeadwaterError` to say what is still missing."""
         errors = []
         for layouts in self._attempts(bool(linked)):
+            context = self.flow.context(self._state)
+            context.loaded |= self._loaded
             try:
-                return Plan(self.flow, layouts, self.flow.context(self._state), linked)
+                return Plan(self.flow, layouts, context, linked)
             except HeadwaterError as error:
                 errors.append(error)
         raise errors[0]

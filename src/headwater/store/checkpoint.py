@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,18 +20,22 @@ class Checkpoint(NamedTuple):
     arrays: Saved
 
 
+def save_checkpoint(file: BinaryIO, checkpoint: Checkpoint) -> None:
+    np.savez(file, allow_pickle=False, about=as_bytes({**checkpoint.about, "format": FORMAT}), **checkpoint.arrays)
+
+
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     with staged() as stage:
         temporary = stage(path)
         with temporary.open("wb") as file:
-            about = as_bytes({**checkpoint.about, "format": FORMAT})
-            np.savez(file, allow_pickle=False, about=about, **checkpoint.arrays)
+            save_checkpoint(file, checkpoint)
         flush_to_disk(temporary)
 
 
-def read_checkpoint(path: Path, arrays: bool = True) -> Checkpoint:
+def read_checkpoint(path: Path, arrays: bool = True, file: BinaryIO | None = None) -> Checkpoint:
+    """Its content may be given as a `file`."""
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as content:
+        with file or path.open("rb") as opened, np.load(opened, allow_pickle=False) as content:
             about = from_bytes(content["about"])
             if about["format"] != FORMAT:
                 raise HeadwaterError(

@@ -16,6 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from headwater.core.bucket import BucketPath, path_of
 from headwater.core.errors import DamagedError, HeadwaterError
 from headwater.store.checkpoint import Checkpoint, Checkpoints, read_checkpoint, write_checkpoint
 from headwater.store.staging import check_writable, flush_folder, write_durably
@@ -32,12 +33,21 @@ def identity_in(file: Path) -> str:
     return file.read_text(encoding="ascii")
 
 
+def state_path(name: str | os.PathLike[str]) -> Path:
+    if isinstance(path := path_of(name), BucketPath):
+        raise HeadwaterError(
+            f"the `state` is a folder on this machine, not {path}. A cluster has a `storage` beside it"
+        )
+    return path
+
+
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.parts, self._checkpoint = path, path / "parts", path / "checkpoint.npz"
         self._description = path / "checkpoint.json"
         self.store, self.log, self.sinks = path / "store", path / "log", path / "sinks"
         self.news, self.links = path / "news", path / "links"
+        self.cluster = path / "cluster.json"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @cached_property

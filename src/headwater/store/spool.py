@@ -30,11 +30,11 @@ class Spool:
             self._frames.append(frame)
             self._bytes += frame.height * (frame.width + 1) * 8
             if self._bytes > self._memory:
-                self._spill()
+                self.spill()
 
     def settle(self) -> list[str]:
         """Put everything safely on disk, and name the parts."""
-        self._spill()
+        self.spill()
         for part in self.parts[self._durable :]:
             flush_to_disk(self.folder / part)
         self._durable = len(self.parts)
@@ -45,7 +45,7 @@ class Spool:
 
     def scan(self, empty: pl.DataFrame | None = None) -> pl.LazyFrame:
         """All rows. `empty` says what to give if there are none."""
-        scans = [pl.scan_parquet([self.folder / part for part in self.parts], glob=False)] if self.parts else []
+        scans = [pl.scan_parquet([str(self.folder / part) for part in self.parts], glob=False)] if self.parts else []
         if self._frames:
             scans.append(pl.concat(self._frames, rechunk=False).lazy())
         return pl.concat(scans) if scans else (pl.DataFrame() if empty is None else empty).lazy()
@@ -53,11 +53,12 @@ class Spool:
     def frames(self) -> Iterator[pl.DataFrame]:
         """All rows, in pieces that fit in memory."""
         for part in self.parts:
-            yield pl.read_parquet(self.folder / part, glob=False)
+            yield pl.read_parquet(str(self.folder / part), glob=False)
         if self._frames:
             yield pl.concat(self._frames, rechunk=False)
 
-    def _spill(self) -> None:
+    def spill(self) -> list[str]:
+        """Write what it holds, and name the parts."""
         if self._frames:
             frame = pl.concat(self._frames, rechunk=False)
             self._frames, self._bytes = [], 0
@@ -66,4 +67,5 @@ class Spool:
             self.folder.mkdir(parents=True, exist_ok=True)
             self.parts.append(f"{uuid.uuid4().hex}.parquet")
             rows_per_group = _ROW_GROUP if self._sort_by else 8 * _ROW_GROUP
-            frame.write_parquet(self.folder / self.parts[-1], compression="lz4", row_group_size=rows_per_group)
+            frame.write_parquet(str(self.folder / self.parts[-1]), compression="lz4", row_group_size=rows_per_group)
+        return list(self.parts)

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,11 +12,14 @@ from pathlib import Path
 
 import polars as pl
 
+from headwater.core.bucket import BucketPath
 from headwater.core.errors import HeadwaterError
 
 
 def check_writable(path: Path) -> None:
     """Refuse, before any work is done, a path that no file can be written to."""
+    if isinstance(path, BucketPath):
+        return
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir():
         raise HeadwaterError(f"{path} is a folder, so no file of that name can be written")
@@ -31,13 +36,14 @@ def staged() -> Iterator[Callable[[Path], Path]]:
 
     def stage(path: Path) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
-        moves.append((path.with_name(f".{uuid.uuid4().hex}.part"), path))
+        folder = Path(tempfile.gettempdir()) if isinstance(path, BucketPath) else path.parent
+        moves.append((folder / f".{uuid.uuid4().hex}.part", path))
         return moves[-1][0]
 
     try:
         yield stage
         for temporary, path in moves:
-            temporary.replace(path)
+            path.write_bytes(temporary) if isinstance(path, BucketPath) else temporary.replace(path)
     except (OSError, pl.exceptions.ComputeError) as error:
         raise HeadwaterError(f"{moves[-1][1] if moves else 'the output'} cannot be written: {error}") from error
     finally:
@@ -46,11 +52,27 @@ def staged() -> Iterator[Callable[[Path], Path]]:
 
 
 def write_durably(path: Path, content: bytes) -> None:
+    if isinstance(path, BucketPath):
+        path.write_bytes(content)
+        return
     with staged() as stage:
         temporary = stage(path)
         temporary.write_bytes(content)
         flush_to_disk(temporary)
     flush_folder(path.parent)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth. There are none in a folder that does not exist."""
+    return folder.files() if isinstance(folder, BucketPath) else [path for path in folder.rglob("*") if path.is_file()]
+
+
+def remove_folder(folder: Path) -> None:
+    if isinstance(folder, BucketPath):
+        for file in folder.files():
+            file.unlink()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def move_aside(path: Path) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
@@ -79,6 +80,16 @@ class Cluster:
         admin = self.client("admin.AdminClient", {}, {})
         answers = admin.describe_topics(self.library.TopicCollection(sorted(topics)), request_timeout=ANSWER_SECONDS)
         return {topic: answer.result().topic_id.get_most_significant_bits() for topic, answer in answers.items()}
+
+    @contextmanager
+    def explaining(self, client: Any) -> Iterator[None]:
+        """A client reports an error's cause when it is polled."""
+        try:
+            yield
+        except self.library.KafkaException as error:
+            with suppress(self.library.KafkaException):
+                client.poll(0)
+            raise self.explained(error.args[0]) from None
 
     def explained(self, error: Any) -> UnavailableError:
         """A time-out's cause is usually the error before it."""

@@ -51,6 +51,10 @@ class Reader(Feed):
         self._marks, self._ends = 1, (0, dict[str, int]())
         """How many marks were asked for; and the last one found, with each lane's end."""
         self._recalled: dict[str, list[Any]] = {}
+        self._next: dict[str, int] = {}
+        """By assigned lane, the next offset that the thread expects."""
+        self.only: int | None = None
+        """Before the first poll, it can be told to read just this partition of each topic."""
 
     def poll(self) -> Delivery | None:
         if self._thread.ident is None:
@@ -78,6 +82,25 @@ class Reader(Feed):
         if mark < self._marks or self.problem:
             return [""]
         return [lane for lane, end in ends.items() if self._offsets.get(lane, -1) < end]
+
+    def lag(self) -> int:
+        """The messages that it has yet to deliver, as far as the broker has said."""
+        ends = {
+            lane: self._consumer.get_watermark_offsets(self._partition(lane), cached=True)[1]
+            for lane in self._next.copy().keys() & self._offsets.keys() - {_BEGUN}
+        }
+        return sum(max(end - self._offsets[lane], 0) for lane, end in ends.items())
+
+    def past(self) -> dict[str, range]:
+        """By lane, the offsets that it has read and that the broker still has."""
+        self._recaller = self._recaller or self._new_consumer()
+        with self._cluster.explaining(self._recaller):
+            topics = self._recaller.list_topics(timeout=ANSWER_SECONDS).topics
+            return {
+                lane: range(self._recaller.get_watermark_offsets(self._partition(lane), ANSWER_SECONDS)[0], end)
+                for lane, end in self._offsets.items()
+                if (topic := lane.rpartition("/")[0]) in topics and self._wanted(topic)
+            }
 
     def close(self) -> None:
         self._closing.set()
@@ -117,8 +140,6 @@ class Reader(Feed):
         return [message for message in ahead if message.offset() < end]
 
     def _run(self) -> None:
-        self._next: dict[str, int] = {}
-        """By assigned lane, the next offset that this thread expects."""
         surveyed, paused, has_connected = 0.0, set[str](), False
         try:
             while not self._closing.is_set():
@@ -148,6 +169,7 @@ class Reader(Feed):
         mark, patience = self._marks, 2 if self._cluster.last_error or not self._next else ANSWER_SECONDS
         topics = self._consumer.list_topics(timeout=patience).topics
         lanes = [f"{name}/{p}" for name, topic in topics.items() if self._wanted(name) for p in topic.partitions]
+        lanes = [lane for lane in lanes if self.only is None or lane.endswith(f"/{self.only}")]
         skipping = self._skips_past and _BEGUN not in self._offsets and _BEGUN not in self._next
         new, library = [lane for lane in lanes if lane not in self._next], self._cluster.library
         anew = self._made_anew({lane.rpartition("/")[0] for lane in new})

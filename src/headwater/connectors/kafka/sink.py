@@ -1,5 +1,5 @@
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import Field
@@ -9,6 +9,7 @@ from headwater.connectors.outlets import START, MessageSink, MessageSinkSettings
 from headwater.core.context import Context
 from headwater.formats.encoding import Message
 
+PRODUCING = {"partitioner": "murmur2_random", "linger.ms": 2, "allow.auto.create.topics": True}
 _RECORD_BYTES = 100  # beside the key and the payload
 
 
@@ -34,17 +35,26 @@ class KafkaSink(MessageSink):
         return _Transactions(Cluster(self.settings, self.context), self.settings.topic, identity)
 
 
+def produce(producer: Any, topic: str, messages: Iterable[Message], partition: int = -1) -> None:
+    """By default each goes to its key's partition."""
+    for key, payload in messages:
+        try:
+            producer.produce(topic, payload, key, partition)
+        except BufferError:
+            producer.flush()
+            producer.produce(topic, payload, key, partition)
+
+
 class _Transactions(Outlet):
     """Each transaction also commits the outbox's position, as the offset of a group that has no members."""
 
     def __init__(self, cluster: Cluster, topic: str, identity: str) -> None:
         self._cluster, self._topic = cluster, topic
         self.largest = int(cluster.options.get("message.max.bytes", 1_000_000)) - _RECORD_BYTES
-        defaults = {"partitioner": "murmur2_random", "linger.ms": 2, "allow.auto.create.topics": True}
-        self._producer = cluster.client("Producer", defaults, {"transactional.id": identity})
+        self._producer = cluster.client("Producer", PRODUCING, {"transactional.id": identity})
         group = cluster.client("Consumer", {}, {"group.id": identity, "enable.auto.commit": False})
         try:
-            with self._explained():
+            with cluster.explaining(self._producer):
                 self._producer.init_transactions(ANSWER_SECONDS)  # which settles the last one of an earlier process
                 self._producer.list_topics(topic, ANSWER_SECONDS)
                 self._group = group.consumer_group_metadata()
@@ -58,14 +68,9 @@ class _Transactions(Outlet):
 
     def send(self, messages: list[Message], position: Position = START) -> None:
         producer, topic = self._producer, self._topic
-        with self._explained():
+        with self._cluster.explaining(producer):
             producer.begin_transaction()
-            for key, payload in messages:
-                try:
-                    producer.produce(topic, payload, key)
-                except BufferError:
-                    producer.flush()
-                    producer.produce(topic, payload, key)
+            produce(producer, topic, messages)
             producer.send_offsets_to_transaction(
                 [self._offset(position.number, str(position.check))], self._group, ANSWER_SECONDS
             )
@@ -80,12 +85,3 @@ class _Transactions(Outlet):
 
     def _offset(self, *offset: int | str) -> Any:
         return self._cluster.library.TopicPartition(self._topic, 0, *offset)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except self._cluster.library.KafkaException as error:
-            with suppress(self._cluster.library.KafkaException):
-                self._producer.poll(0)
-            raise self._cluster.explained(error.args[0]) from None

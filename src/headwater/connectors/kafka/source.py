@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from headwater.connectors.kafka.client import Cluster, KafkaSettings
 from headwater.connectors.kafka.reader import Reader
 from headwater.connectors.kafka.sink import KafkaSink
-from headwater.connectors.live import Feed, LiveSource, MessageSettings
+from headwater.connectors.live import LiveSource, MessageSettings
 from headwater.connectors.protocol import SinkSettings
 from headwater.core.context import Context
 from headwater.core.settings import Several
@@ -51,12 +51,12 @@ class KafkaSource(LiveSource):
     def check_live(cls, settings: Settings, context: Context) -> None:
         Cluster(settings, context)
 
-    def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Feed:
+    def feed(self, identity: str, position: Any, wake: Callable[[], None]) -> Reader:
         cluster, skips_past = Cluster(self.settings, self.context), self.settings.start == "latest"
-        return Reader(cluster, self._reads, identity, self.settings.group, skips_past, position or {}, wake)
+        return Reader(cluster, self.reads, identity, self.settings.group, skips_past, position or {}, wake)
 
     def hears(self, sink: SinkSettings) -> bool:
-        return isinstance(sink, KafkaSink.Settings) and sink.url == self.settings.url and self._reads(sink.topic)
+        return isinstance(sink, KafkaSink.Settings) and sink.url == self.settings.url and self.reads(sink.topic)
 
-    def _reads(self, topic: str) -> bool:
+    def reads(self, topic: str) -> bool:
         return not topic.startswith("__") and any(_pattern(wanted).match(topic) for wanted in self.settings.topic)

@@ -47,7 +47,7 @@ class Entrance:
         ]
         for clock, own, slots in told:
             clock.set(site, own, slots)
-        for stream, (batch,) in () if parcel.closing else streams.items():
+        for stream, (batch,) in () if parcel.closing or parcel.ending else streams.items():
             self.clocks[stream].reach(batch)
         return streams
 

@@ -55,6 +55,8 @@ class Parcel(Struct, array_like=True, omit_defaults=True):
     closing: list[str] = []
     """Devices that are forgotten with this pass."""
     jump: Jump | None = None
+    ending: bool = False
+    """Whether the data ends with it, as files do."""
 
 
 class Entry(Struct, array_like=True):
@@ -91,11 +93,17 @@ def packed(rows: Batch, keys: Iterable[str], counts: Ints, schema: Schema, sent:
     return Rows(list(keys), *stamps, columns, issued, words)
 
 
+def check_size(rows: Rows) -> int:
+    """Before rows from a gateway are unpacked. It gives their number."""
+    counts = unpack_ints(rows.counts, len(rows.keys))
+    if counts.min() < 1 or counts.sum(dtype=float) > min(MOST_ROWS, _MOST_CELLS / (len(rows.columns) + 4)):
+        raise ValueError("it has too many rows, or too few")
+    return int(counts.sum())
+
+
 def unpacked(rows: Rows, slots: Ints, schema: Schema, texts: Texts) -> Batch:
     """`slots` are those of its keys. Its sender may have other columns, as during an update."""
     counts = unpack_ints(rows.counts, len(slots))
-    if counts.min() < 1 or counts.sum(dtype=float) > min(MOST_ROWS, _MOST_CELLS / (len(rows.columns) + 4)):
-        raise ValueError("it has too many rows, or too few")
     time = unpack_ints(rows.time, size := int(counts.sum()))
     issued = unpack_ints(rows.issued, size) if rows.issued else time
     known, values = unpack_ints(rows.known, size) + issued, np.full((schema.width, size), np.nan)

@@ -63,7 +63,7 @@ def _tables(content: Content, settings: FileSettings, whole_lines: bool) -> list
 
 
 def _parquet(content: Content) -> Piece:
-    rows = pl.scan_parquet(content.plain or io.BytesIO(content.read()), glob=False)
+    rows = pl.scan_parquet(str(content.plain) if content.plain else io.BytesIO(content.read()), glob=False)
     if (width := len(rows.collect_schema())) > MOST_COLUMNS:
         raise HeadwaterError(f"it has {width:,} columns, over the limit of {MOST_COLUMNS:,}")
 

@@ -3,6 +3,7 @@
 import gzip
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -58,9 +59,9 @@ def contents_of(path: Path) -> list[Content]:
         start = file.read(4)
     largest = largest_unpacked(path.stat().st_size)
     if start.startswith(b"\x1f\x8b"):
-        return [Content(str(path), Path(path.stem).stem, partial(gzip.open, path), largest)]
+        return [Content(str(path), Path(path.stem).stem, partial(_gunzipped, path), largest)]
     if start == b"PK\x03\x04":
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             members = archive.infolist()
         if len(members) > _MOST_MEMBERS or sum(member.file_size for member in members) > largest:
             raise HeadwaterError(
@@ -87,9 +88,16 @@ def chosen(options: Mapping[str, T], wanted: str | None, what: str) -> list[T]:
     return [options[name] for name in names]
 
 
-def _member(path: Path, name: str) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.open(name)
+@contextmanager
+def _gunzipped(path: Path) -> Iterator[gzip.GzipFile]:
+    with path.open("rb") as file, gzip.open(file) as content:
+        yield content
+
+
+@contextmanager
+def _member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive, archive.open(name) as content:
+        yield content
 
 
 def _is_hidden(name: str) -> bool:

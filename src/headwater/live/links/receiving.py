@@ -16,7 +16,7 @@ from headwater.connectors.live import Delivery, Feed
 from headwater.core.errors import HeadwaterError
 from headwater.core.schema import Schema
 from headwater.core.times import ALWAYS, HOUR, LATEST, SECOND
-from headwater.engine.links.parcels import MOST_ROWS, decode_entry, opened
+from headwater.engine.links.parcels import MOST_ROWS, check_size, decode_entry, opened
 from headwater.flow.part import Part
 from headwater.formats.rejected import rejected_from_rows
 from headwater.live.links.described import Described, Description
@@ -37,6 +37,8 @@ class Offer(msgspec.Struct, array_like=True, omit_defaults=True):
     oldest: bool = False
     """Whether the sender has none before these."""
     description: bytes = b""
+    mark: Any = None
+    """Where a sender that has no log of its own is with these entries. Receipts give it back."""
 
 
 class Receipt(NamedTuple):
@@ -44,6 +46,7 @@ class Receipt(NamedTuple):
     """The entry that it wants, or -1 for any."""
     check: int = 0
     """The checksum of the one before."""
+    mark: Any = None
 
 
 class Accepted(msgspec.Struct, array_like=True):
@@ -63,7 +66,7 @@ class LinkFeed(Feed):
 
     def __init__(self, part: Part, folder: StateFolder, position: Any, wake: Callable[[], None]) -> None:
         self._part, self._wake, self.described = part, wake, Described(part, folder)
-        self._positions: dict[str, tuple[str, int, int]] = {name: tuple(own) for name, own in (position or {}).items()}
+        self._positions: dict[str, tuple[Any, ...]] = {name: tuple(own) for name, own in (position or {}).items()}
         """By sender and site: the identity, and a receipt."""
         self._sent_by: dict[str, list[str]] = {}
         """The streams of the senders that have described them to this run."""
@@ -78,9 +81,10 @@ class LinkFeed(Feed):
     def built_for(self, schemas: dict[str, Schema]) -> None:
         self._built_for, self.outdated = schemas, self.described.differ_from(schemas)
 
-    def offer(self, offer: Offer) -> Future[Receipt]:
+    def offer(self, offer: Offer, trusted: bool = False) -> Future[Receipt]:
         """Any thread may call it. The receipt comes once the entries are on disk."""
-        _check(offer)
+        if not trusted:
+            _check(offer)
         if self._part.fleet is None:
             offer.site = ""
         elif offer.site not in self._part.fleet:
@@ -95,7 +99,7 @@ class LinkFeed(Feed):
             if self._offers[0][0].description and self._learn(self._offers[0][0]):
                 break
             self._answers.append(self._offers.popleft())
-            offer, (identity, wanted, _) = self._answers[-1][0], self._positions.get(name, ("", 0, 0))
+            offer, (identity, wanted, *_) = self._answers[-1][0], self._positions.get(name, ("", 0, 0))
             seen.add(name)
             if identity != offer.identity and name not in self._sent_by:
                 continue  # its receipt will make the sender introduce itself
@@ -113,7 +117,7 @@ class LinkFeed(Feed):
     def note(self, receipt: Any) -> None:
         for offer in (taken.offer for taken in accepted_in(receipt)):
             end, check = offer.first + len(offer.entries), zlib.crc32(offer.entries[-1])
-            self._positions[_name(offer)] = offer.identity, end, check
+            self._positions[_name(offer)] = offer.identity, end, check, offer.mark
 
     def position(self) -> Any:
         return dict(self._positions)
@@ -161,8 +165,10 @@ def _check(offer: Offer) -> None:
 
 def _open_all(entries: Iterable[bytes]) -> None:
     for parcel in (parcel for entry in entries for parcel in decode_entry(entry).parcels):
-        if sum(opened(rows)[0].size for rows in parcel.rows.values()) > MOST_ROWS:
-            raise ValueError("it has too many rows")
+        if sum(map(check_size, parcel.rows.values())) > MOST_ROWS or parcel.ending:
+            raise ValueError("it has too many rows, or would end the run")
+        for rows in parcel.rows.values():
+            opened(rows)
         for told in parcel.clocks.values():
             moments = [told.base + moment for moment in (0, *told.extent)] + [told.present_hours * HOUR]
             if not all(ALWAYS - LATEST <= moment <= 2 * LATEST for moment in moments):

@@ -35,6 +35,8 @@ class ServiceStep(Operator):
     ```
     """
 
+    undivided = True  # its replies go into one input log
+
     class Settings(ServiceSettings, StepSettings):
         columns: Several[str] | dict[str, ValueType] = Field(min_length=1)
         """Those that it returns: names of numbers, or names with their types."""

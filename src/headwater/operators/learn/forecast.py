@@ -112,6 +112,7 @@ class Forecast(UsesSides):
         if self.chosen:
             model = self.chosen.model
             self.crosses_keys, self.patience, self.also_depends_on = model.for_fleet, FLEET_PATIENCE, model.depends_on
+            self.undivided = model.undivided
             self.fan_out *= 3  # each row is a question and a lesson, with many features
             if settings.training:
                 table = dict.fromkeys([*model.about.features, "label"], Column())

@@ -96,7 +96,7 @@ class Learn(Operator):
         )
         self.at_once = not self.labelled or not (self.apart or self.rules.ahead or self.rules.within)
         self.crosses_keys, self.patience = self.model.for_fleet, FLEET_PATIENCE
-        self.also_depends_on, self.zones = self.model.depends_on, context.zones
+        self.also_depends_on, self.undivided, self.zones = self.model.depends_on, self.model.undivided, context.zones
         self.layout = dict(self.model.layout)
         if not self.at_once:
             self.layout |= {"device": Fixed(pairing.DEVICE, start=pairing.START), "waiting": Ragged(pairing.QUEUES)}

@@ -1,0 +1,1 @@
+"""A flow on a Ray cluster. Shards of the devices run on its workers, and the rest in the process that started it."""

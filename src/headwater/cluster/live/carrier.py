@@ -1,0 +1,84 @@
+"""Takes the shards' committed parcels from Kafka to the centre, whose input log notes how far it has got."""
+
+import logging
+import time
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from headwater.cluster.confluence import Confluence
+from headwater.cluster.live.journal import MORE, READING, Shipment, prune
+from headwater.cluster.live.task import Task, broker_of, own_topics
+from headwater.engine.links.parcels import Entry, encode_entry
+from headwater.live.links.described import Description
+from headwater.live.links.receiving import LinkFeed, Offer
+
+_SENDER = "shards"
+_WAIT_SECONDS, _PRUNE_SECONDS = 0.1, 60
+_AT_ONCE = 200  # messages
+
+_decode = msgspec.msgpack.Decoder(Shipment).decode
+
+
+class Carrier:
+    def __init__(self, task: Task, links: LinkFeed, exact: bool) -> None:
+        self._task, self._links, self._broker = task, links, broker_of(task.flow)
+        division, self._topic = task.division, own_topics(task.identity)[1]
+        self._confluence = Confluence(task.notes.partitions, division.linked, bool(division.timed), exact)
+        self._chunks, self._paused, self._pruned = defaultdict[int, list[Any]](list), set[int](), time.monotonic()
+        self._consumer: Any = None
+        self._number, self._following = 0, [0] * task.notes.partitions
+        """Of the next offer; and by lane, the offset after its last whole shipment."""
+
+    def turn(self) -> None:
+        self._consumer = self._consumer or self._begin()
+        first = self._consumer.consume(1, _WAIT_SECONDS)
+        for message in first + self._consumer.consume(_AT_ONCE, 0) if first else ():
+            if not message.error():  # librdkafka tries again by itself, and the shards tell of a broker that is away
+                self._take(message)
+        lanes = self._confluence.lanes
+        if parcels := list(self._confluence.release()):
+            mark = [(lane.place(following), lane.done) for lane, following in zip(lanes, self._following, strict=True)]
+            entries = [encode_entry(Entry(0, parcels))]
+            offer = Offer(_SENDER, "", self._task.identity, self._number, entries, mark=mark)
+            self._number = self._links.offer(offer, trusted=True).result().next
+            if time.monotonic() - self._pruned > _PRUNE_SECONDS:
+                prune(self._broker, self._topic, {number: offset for number, (offset, _) in enumerate(mark)})
+                self._pruned = time.monotonic()
+        if (full := {n for n in range(len(lanes)) if not self._confluence.has_room(n)}) != self._paused:
+            self._consumer.pause([self._partition(number) for number in full - self._paused])
+            self._consumer.resume([self._partition(number) for number in self._paused - full])
+            self._paused = full
+
+    def close(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+
+    def _begin(self) -> Any:
+        task, lanes = self._task, self._confluence.lanes
+        description = msgspec.json.encode(Description(0, task.division.linked))
+        receipt = self._links.offer(Offer(_SENDER, "", task.identity, description=description)).result()
+        self._number = max(receipt.next, 0)
+        for number, (offset, done) in enumerate(receipt.mark or ()):
+            self._following[number], lanes[number].done = offset, done
+        options = READING | {"group.id": f"hw-{task.identity}", "auto.offset.reset": "earliest"}
+        consumer = self._broker.client("Consumer", {"fetch.queue.backoff.ms": 10}, options)
+        with self._broker.explaining(consumer):
+            if any(
+                consumer.get_watermark_offsets(self._partition(n), 30)[0] > own for n, own in enumerate(self._following)
+            ):
+                logging.getLogger("headwater").warning("the state folder is older than the workers'. Results are lost")
+        consumer.assign([self._partition(*own) for own in enumerate(self._following)])
+        return consumer
+
+    def _take(self, message: Any) -> None:
+        number = message.partition()
+        self._chunks[number].append(message)
+        if message.key() != MORE.encode():
+            chunks, self._following[number] = self._chunks.pop(number), message.offset() + 1
+            shipment = _decode(content := b"".join(chunk.value() for chunk in chunks))
+            self._confluence.add(number, shipment.parcel, len(content), shipment.behind, chunks[0].offset())
+
+    def _partition(self, *number_and_offset: int) -> Any:
+        return self._broker.library.TopicPartition(self._topic, *number_and_offset)
