@@ -5,6 +5,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
+import clusters
 import pytest
 import running
 import servers
@@ -13,10 +14,13 @@ from hypothesis import settings
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 
+from headwater.cluster.connection import connected
+from headwater.flow.cluster import Cluster
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
-SHARED = ("kafka", "cloud", "server", "influx", "postgres", "browser")
+SHARED = ("ray_connection", "ray_nodes", "kafka", "cloud", "server", "influx", "postgres", "browser")
 """Fixtures that are slow to start. The tests of each run on one worker."""
 
 
@@ -41,7 +45,7 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"mosquitto", "kafka", "influx", "postgres"} & set(item.fixturenames):
+        if {"mosquitto", "kafka", "influx", "postgres", "s3"} & set(item.fixturenames):
             item.add_marker(pytest.mark.integration)
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
@@ -87,6 +91,33 @@ def kafka():
         pytest.skip("Kafka is not installed. With Java 17 and Maven, `make test` fetches it")
     with servers.Kafka() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    if not clusters.WEED.exists():
+        pytest.skip("SeaweedFS is not installed. With micromamba, `make test` fetches it")
+    with clusters.Seaweed() as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def ray_nodes(s3):
+    """Two, with the keys to the S3 store."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in clusters.ON_LOOPBACK.items():
+            patch.setenv(name, value)
+        with clusters.Ray() as nodes:
+            yield nodes
+
+
+@pytest.fixture(scope="module")
+def ray_connection(ray_nodes):
+    """Runs then share the processes of its workers."""
+    with connected(cluster := Cluster(ray_nodes.address)):
+        yield cluster
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError, needs_extra
+from headwater.flow.cluster import Cluster
 
 
 def serve(
@@ -17,6 +19,8 @@ def serve(
     query_seconds: float = 10,
     rate: float = 200,
     patience: float = 60,
+    cluster: str | None = None,
+    storage: str | None = None,
 ) -> None:
     """Run pipelines for many users, and serve their results, until Ctrl-C or SIGTERM.
 
@@ -29,7 +33,10 @@ def serve(
         plain: Listen beyond loopback without TLS, as behind a proxy that has it.
         query_seconds: How long a query may take; by default 10.
         rate: How many requests a second one token may make; by default 200.
-        patience: For how many seconds an agent may be overloaded or lost, or an update unwell; by default 60.
+        patience: For how many seconds an agent may be overloaded or lost, an update unwell, or a pipeline on
+            the cluster behind; by default 60.
+        cluster: A Ray cluster for pipelines that ask for workers: its head's HOST:PORT, or local.
+        storage: For their checkpoints, a folder or an s3:// address that all its nodes reach.
     """
     with needs_extra("server"):
         from headwater.server import serving
@@ -39,8 +46,15 @@ def serve(
         raise HeadwaterError(
             "--query-seconds, --rate and --patience must be above zero, and a --key needs its --certificate"
         )
+    if storage and not cluster:
+        raise HeadwaterError("--storage is for a --cluster")
+    workers = (
+        Cluster(cluster, storage=storage and str(path_of(storage).resolve()), patience=patience) if cluster else None
+    )
+    if workers:
+        workers.folder_for(state)
     tls = (certificate, key or certificate) if certificate else None
-    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate, patience))
+    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate, patience, workers))
 
 
 def restore(backup: Path, /, *, state: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from headwater.core.batch import NO_INTS, Ints
 from headwater.core.times import ALWAYS, DAY
 from headwater.engine.engine import Engine, Frames
+from headwater.flow.plan import Plan
 
 BLOCK_CELLS = 16_000_000
 """About how many input values are read and sorted at a time."""
@@ -20,15 +22,42 @@ _STRIDE = 16
 _FRESH_FORECAST = 2 * DAY
 
 
+class Ends(NamedTuple):
+    """By source, where its clock stops."""
+
+    of_rows: dict[str, int]
+    of_flush: dict[str, int]
+    """If the newest weather forecast came a little after the last reading, the last issue waits for it."""
+
+    @classmethod
+    def of(cls, plan: Plan, last: Mapping[str, int]) -> "Ends":
+        """`last` is, by source that has rows, their latest `known`."""
+        latest = dict.fromkeys(plan.readers, ALWAYS) | {name: last[name] + plan.readers[name].delay for name in last}
+        flush = dict(ends := _with_looked_up(plan, dict(latest)))
+        for step in plan.steps:
+            own = plan.origins[step.reads[0]]
+            for source in (plan.origins[stream] for stream in step.looks_up if plan.schemas[stream].revised):
+                if latest[source] <= ends[own] + _FRESH_FORECAST:
+                    flush[own] = max(flush[own], latest[source])
+        return cls(ends, _with_looked_up(plan, flush))
+
+
+def _with_looked_up(plan: Plan, ends: dict[str, int]) -> dict[str, int]:
+    """A source's clock runs for as long as that of any other that looks values up in it."""
+    for step in [*reversed(plan.steps)] * 2:
+        for source in (plan.origins[stream] for stream in step.looks_up):
+            ends[source] = max(ends[source], ends[plan.origins[step.reads[0]]])
+    return ends
+
+
 class Replay:
-    def __init__(self, engine: Engine, rows: Mapping[str, pl.LazyFrame], last: Mapping[str, int] | None = None) -> None:
-        """If it has only a share of the rows, `last` is by source the latest `known` of them all."""
-        self.engine, self.plan = engine, engine.plan
+    def __init__(self, engine: Engine, rows: Mapping[str, pl.LazyFrame], ends: Ends | None = None) -> None:
+        """If it has only a share of the rows or of the steps, it needs the `ends` of them all."""
+        self.engine, self.plan, self.rows = engine, engine.plan, rows
         self.delays = {name: reader.delay for name, reader in self.plan.readers.items()}
-        self.rows = rows
-        last = last or {name: own.select(pl.col("known").max()).collect().item() for name, own in rows.items()}
-        self.latest = {name: known + self.delays[name] for name, known in last.items()}
-        self.ends = self._with_looked_up({name: self.latest.get(name, ALWAYS) for name in self.delays})
+        self.ends, self._flush = ends or Ends.of(
+            self.plan, {name: own.select(pl.col("known").max()).collect().item() for name, own in rows.items()}
+        )
         self._most_rows = max(1, int(BATCH_CELLS / self.plan.cells_per_row()))
         self._batch_rows = max(1, self._most_rows // 200)
 
@@ -48,22 +77,9 @@ class Replay:
                 progress(np.searchsorted(moments, until, "right") / max(len(moments), 1))
 
     def await_forecasts(self) -> None:
-        """If the newest weather forecast came a little after the last reading, the flush's issue waits for it."""
-        ends = dict(self.ends)
-        for step in self.plan.steps:
-            own = self.plan.origins[step.reads[0]]
-            for source in (self.plan.origins[stream] for stream in step.looks_up if self.plan.schemas[stream].revised):
-                if self.latest.get(source, ALWAYS) <= self.ends[own] + _FRESH_FORECAST:
-                    ends[own] = max(ends[own], self.latest.get(source, ALWAYS))
-        if ends != self.ends:
-            self.engine.feed({}, self._with_looked_up(ends))
-
-    def _with_looked_up(self, ends: dict[str, int]) -> dict[str, int]:
-        """A source's clock runs for as long as that of any other that looks values up in it."""
-        for step in [*reversed(self.plan.steps)] * 2:
-            for source in (self.plan.origins[stream] for stream in step.looks_up):
-                ends[source] = max(ends[source], ends[self.plan.origins[step.reads[0]]])
-        return ends
+        """Before the flush."""
+        if self._flush != self.ends:
+            self.engine.feed({}, self._flush)
 
     def _between(self, source: str, low: int, high: int) -> pl.LazyFrame:
         delay = self.delays[source]

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
+from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError
 
 LOCAL = "local"
@@ -33,6 +35,12 @@ class Cluster:
     @classmethod
     def of(cls, given: "str | Cluster | None") -> "Cluster | None":
         return cls(given) if isinstance(given, str) else given
+
+    def folder_for(self, state: Path) -> Path:
+        """The storage of a live run with this state folder."""
+        if not self.storage and self.address != LOCAL:
+            raise HeadwaterError("the checkpoints need a folder or an s3:// address that all nodes reach, as `storage`")
+        return (path_of(self.storage) if self.storage else state / "storage").resolve()
 
     def bounds(self, most: int) -> tuple[int, int]:
         """The fewest workers and the most. By default from one to `most`."""

@@ -37,6 +37,8 @@ class _Figures(Collector):
             (gauge, "sink_waiting_bytes", "Results that wait on disk", ["sink"], status.waiting_bytes),
             (gauge, "devices", "Keys with a state", [], {(): status.devices}),
             (gauge, "checkpoint_age_seconds", "Since the last checkpoint", [], {(): status.unsaved}),
+            (gauge, "workers", "On a cluster, those that have partitions", [], {(): status.workers}),
+            (gauge, "messages_unread", "On a cluster, the workers' lag", [], {(): status.lag}),
         ]
         for kind, name, meaning, labels, values in figures:
             family = kind(f"headwater_{name}", meaning, labels=labels)

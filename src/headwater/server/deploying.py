@@ -1,5 +1,6 @@
 """Checks a version of a run against the rest of its organisation, and makes it the one that runs."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,18 +10,22 @@ from sqlalchemy import select
 
 from headwater.connectors.stream_source import READINGS
 from headwater.core.errors import HeadwaterError, quoted, suggest
+from headwater.flow.cluster import Cluster
 from headwater.flow.document import Place
 from headwater.flow.part import CLOUD
 from headwater.fog.cutting import Cut
 from headwater.live.intake import feed_identity
 from headwater.net.posts import RefusalError
 from headwater.server.access import Caller
+from headwater.server.clustered import check_wanted
 from headwater.server.fog.updates import with_version
 from headwater.server.jobs import components, job_of, names, refuse_variables, streams_in, tables_of
 from headwater.server.shapes import Limits, RunKind
 from headwater.server.tables import Agent, Item, Org
 from headwater.store.folder import StateFolder
 from headwater.store.news import bookmark
+from headwater.store.staging import remove_folder
+from headwater.supervisor.channel import GoneError
 
 _CHECK_SECONDS, _TRIAL_SECONDS = 60, 180
 
@@ -65,6 +70,11 @@ def checked(
     job = job_of(caller.db, org, platform.folder_of(org.id), draft, version | {"document": document}, not on_gateways)
     if before and ("places" in before, before.get("fleet", False)) != (on_gateways, bool(wanted.get("label"))):
         raise RefusalError(409, "whether a pipeline has a `site`, a `label` or neither cannot change. Make a new one")
+    if run and bool(caller.version(run).content["wanted"].get("workers")) != bool(wanted.get("workers")):
+        raise RefusalError(409, "whether a pipeline has `workers` cannot change. Make a new one")
+    if wanted.get("workers"):
+        check_wanted(platform.options.cluster, org, wanted)
+        job.cluster = Cluster()
     if not on_gateways:
         return Checked(version, draft.content, caller.errand(_CHECK_SECONDS, "check", job, kind, *place))
     if wanted["site"] and wanted["site"] not in (
@@ -99,6 +109,20 @@ def deploy(
     if before:
         drop_bookmarks(caller, org)
     return run
+
+
+def leave_cluster(caller: Caller, org: Org, run: Item) -> None:
+    """Before a run that has stopped is deleted. What cannot be reached now is left, and named in the server's log."""
+    platform, state = caller.platform, caller.platform.state_of(run)
+    if state.cluster.exists():
+        try:
+            job = platform.job(caller.db, org, run)
+            assert job.cluster
+            remove_folder(job.cluster.folder_for(state.path) / state.identity)
+            caller.errand(_CHECK_SECONDS, "delete_topics", job)
+        except (HeadwaterError, RefusalError, GoneError, OSError) as error:
+            left = f"the topics hw-{state.identity}-*, and perhaps the folder {state.identity} of the storage"
+            logging.getLogger("headwater").warning(f'"{run.name}" leaves behind {left}: {error}')
 
 
 def check_unused(caller: Caller, org: Org, item: Item) -> None:

@@ -17,6 +17,8 @@ import pyarrow.dataset
 from headwater.api import run as backtests
 from headwater.api.graph import graph_in
 from headwater.api.models import list_models
+from headwater.cluster.live import removing
+from headwater.cluster.live.preparing import check_flow
 from headwater.connectors.imports.base import Import
 from headwater.core.errors import HeadwaterError
 from headwater.flow import registry
@@ -63,6 +65,8 @@ def check(given: Any, kind: str, file: str | None, lines: list[Any]) -> dict[str
     if not flow.live_sources:
         raise HeadwaterError("a pipeline needs a live source, such as a `stream`, or a database with `live: true`")
     check_sinks(flow)
+    if job.cluster:
+        check_flow(flow)
     schemas = backtests.check(flow).schemas
     return {name: list(schemas[name].blank_row) if name in schemas else None for name in (*flow.sources, *flow.steps)}
 
@@ -135,7 +139,14 @@ def _no_new_files() -> Iterator[None]:
 
 def erase(given: Any, key: str) -> int:
     job = msgspec.convert(given, Job)
-    return erase_key(StateFolder(job.path), key, job.fence)
+    if (folder := StateFolder(job.path)).cluster.exists():
+        removing.ask_to_erase(folder, key)
+    return erase_key(folder, key, job.fence)
+
+
+def delete_topics(given: Any) -> None:
+    job = msgspec.convert(given, Job)
+    removing.delete_topics(Flow(job.flow, job.path, fence=job.fence), StateFolder(job.path))
 
 
 def models(folder: str) -> list[dict[str, Any]]:
@@ -155,5 +166,5 @@ def add_model(folder: str, name: str, file: str) -> int:
 
 
 if __name__ == "__main__":
-    functions = (check, check_cut, operators, view, sql, sparql, erase, models, erase_models, add_model)
+    functions = (check, check_cut, operators, view, sql, sparql, erase, delete_topics, models, erase_models, add_model)
     Parent(int(sys.argv[1])).serve({"ready": lambda: None} | {function.__name__: function for function in functions})

@@ -15,6 +15,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, sessionmaker
 
 from headwater.core.errors import HeadwaterError
+from headwater.flow.cluster import Cluster
+from headwater.server.clustered import placed
 from headwater.server.database import open_database
 from headwater.server.fog.hub import Hub
 from headwater.server.fog.lines import Lines
@@ -42,6 +44,7 @@ class Options:
     """Requests a second for one token."""
     patience: float = 60
     """The seconds for which an agent may be overloaded or lost, or an update unwell."""
+    cluster: Cluster | None = None
 
 
 class Platform:
@@ -92,7 +95,11 @@ class Platform:
         assert version
         if "places" in run.content:
             return Duties(db, org, self.folder_of(org.id), run, version.content, version.number).of_cloud().job
-        return job_of(db, org, self.folder_of(org.id), run, version.content)
+        job, workers = (
+            job_of(db, org, self.folder_of(org.id), run, version.content),
+            version.content["wanted"].get("workers"),
+        )
+        return placed(job, self.options.cluster, workers) if workers else job
 
     def is_full(self, org: Org) -> bool:
         return self.storage.get(org.id, 0) > Limits(**org.limits).storage

@@ -38,6 +38,8 @@ class Limits(Body):
     """Of each other kind, such as flows."""
     memory: Size = ByteSize(2 * 10**9)
     """The most that one run may ask for."""
+    workers: Number = 8
+    """The most that one pipeline may have on the server's cluster."""
     storage: Size = ByteSize(100 * 10**9)
     """Beyond it, readings are refused and pipelines wait."""
     rate: Number = 1_000_000

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from headwater.core.fence import Fence
+from headwater.flow.cluster import Cluster
 
 MOST_JOBS = 64
 """Of a worker."""
@@ -27,6 +28,9 @@ class Job(msgspec.Struct):
     relearn: bool = False
     publishes: bool = True
     """Whether other runs can follow its tables."""
+    cluster: Cluster | None = None
+    environment: dict[str, str] = {}
+    """More variables for its process, which it must then have to itself."""
 
     @property
     def path(self) -> Path:
@@ -34,5 +38,5 @@ class Job(msgspec.Struct):
 
     def stamp(self) -> bytes:
         """It restarts when this changes."""
-        about = self.flow, self.uses, self.fence.memory, self.fence.addresses
+        about = self.flow, self.uses, self.fence.memory, self.fence.addresses, self.cluster
         return hashlib.sha256(msgspec.json.encode(about, order="sorted")).digest()

@@ -3,6 +3,7 @@
 import gc
 import logging
 import mmap
+import os
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ from typing import Any
 
 import msgspec
 
+from headwater.cluster.live.run import live_run
 from headwater.connectors.pushed import Inbox
 from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart
@@ -51,7 +53,8 @@ class _Running:
             on_rest=on_rest,
             announce=partial(note, "departures", job.id),
         )
-        self.run = LiveRun(Flow(job.flow, job.path, fence=job.fence), self.options)
+        os.environ.update(job.environment)
+        self.run = live_run(Flow(job.flow, job.path, fence=job.fence), self.options, job.cluster)
         self.ended = Future[str | None]()
         """With the error that has ended it."""
 

@@ -24,6 +24,7 @@ from headwater.engine.engine import Engine
 from headwater.engine.intake import given_paths
 from headwater.engine.ledger import Ledger
 from headwater.engine.links.parcels import decode_entry
+from headwater.engine.replay import Ends
 from headwater.engine.results import Results
 from headwater.flow.cluster import LOCAL, Cluster
 from headwater.flow.flow import Flow
@@ -92,7 +93,8 @@ class _Run:
         }
         if not last:
             raise self.backtest.nothing_read()
-        played = self._each("Running", tasks.play, [(self._shared_work, shard, last) for shard in self._shards(splits)])
+        ends = Ends.of(self.plan, last)
+        played = self._each("Running", tasks.play, [(self._shared_work, shard, ends) for shard in self._shards(splits)])
         for own in played:
             for stream, parts in own.results.items():
                 self.ledger.results[stream].parts += parts

@@ -18,7 +18,7 @@ from headwater.engine.intake import checked_rows
 from headwater.engine.ledger import Ledger
 from headwater.engine.links.exit import Exit
 from headwater.engine.links.parcels import Entry, encode_entry
-from headwater.engine.replay import Replay
+from headwater.engine.replay import Ends, Replay
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.formats.frames import coded
@@ -102,8 +102,7 @@ def split(work: Work, source: str, pieces: Iterable[Piece]) -> Split:
     return Split([spool.spill() for spool in spools], unusable.spill(), count, max(lasts, default=None), hashes)
 
 
-def play(work: Work, shard: Shard, last: dict[str, int]) -> Played:
-    """`last` is as for `Replay`."""
+def play(work: Work, shard: Shard, ends: Ends) -> Played:
     division, played = work.division, Played()
     plan = work.plan(division.shard_flow(work.flow))
     own = [plan.with_actuals(name) for name, s in work.streams.items() if division.is_of_shard(s, shard.number)]
@@ -114,7 +113,7 @@ def play(work: Work, shard: Shard, last: dict[str, int]) -> Played:
     rows = {name: Spool(work.storage, parts).scan() for name, parts in shard.parts.items() if parts}
     for name in rows.keys() - division.shared if shard.of > work.buckets else ():
         rows[name] = rows[name].filter(pl.col(_HASH) % shard.of == shard.number)
-    replay = Replay(engine, {name: own.drop(_HASH) for name, own in rows.items()}, last)
+    replay = Replay(engine, {name: own.drop(_HASH) for name, own in rows.items()}, ends)
     for phase in (lambda: replay.play(lambda _: sender.write_if_full()), replay.await_forecasts, engine.close):
         phase()
         played.parcels.append(sender.files())

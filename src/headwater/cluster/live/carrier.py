@@ -10,7 +10,8 @@ import msgspec
 from headwater.cluster.confluence import Confluence
 from headwater.cluster.live.journal import MORE, READING, Shipment, prune
 from headwater.cluster.live.task import Task, broker_of, own_topics
-from headwater.engine.links.parcels import Entry, encode_entry
+from headwater.connectors.kafka.client import ANSWER_SECONDS
+from headwater.engine.links.parcels import Entry, encode_entry, without_device
 from headwater.live.links.described import Description
 from headwater.live.links.receiving import LinkFeed, Offer
 
@@ -30,18 +31,30 @@ class Carrier:
         self._consumer: Any = None
         self._number, self._following = 0, [0] * task.notes.partitions
         """Of the next offer; and by lane, the offset after its last whole shipment."""
+        self._read, self._ends = [0] * task.notes.partitions, [1] * task.notes.partitions
+        """By lane: how far it has read, past the markers of transactions; and where it ended at the start."""
+
+    @property
+    def has_old_parcels(self) -> bool:
+        """From before this start, which may hold devices that have been erased since."""
+        lanes = zip(self._confluence.lanes, self._read, self._ends, strict=True)
+        return any(lane.place(read) < end for lane, read, end in lanes)
 
     def turn(self) -> None:
         self._consumer = self._consumer or self._begin()
-        first = self._consumer.consume(1, _WAIT_SECONDS)
+        first, was_old = self._consumer.consume(1, _WAIT_SECONDS), self.has_old_parcels
         for message in first + self._consumer.consume(_AT_ONCE, 0) if first else ():
             if not message.error():  # librdkafka tries again by itself, and the shards tell of a broker that is away
                 self._take(message)
+            elif message.error().code() == self._broker.library.KafkaError._PARTITION_EOF:
+                self._read[message.partition()] = message.offset()
         lanes = self._confluence.lanes
         if parcels := list(self._confluence.release()):
             mark = [(lane.place(following), lane.done) for lane, following in zip(lanes, self._following, strict=True)]
-            entries = [encode_entry(Entry(0, parcels))]
-            offer = Offer(_SENDER, "", self._task.identity, self._number, entries, mark=mark)
+            entry = encode_entry(Entry(0, parcels))
+            for key in self._task.notes.erased if was_old else ():
+                entry = without_device(key, entry)
+            offer = Offer(_SENDER, "", self._task.identity, self._number, [entry], mark=mark)
             self._number = self._links.offer(offer, trusted=True).result().next
             if time.monotonic() - self._pruned > _PRUNE_SECONDS:
                 prune(self._broker, self._topic, {number: offset for number, (offset, _) in enumerate(mark)})
@@ -62,19 +75,24 @@ class Carrier:
         self._number = max(receipt.next, 0)
         for number, (offset, done) in enumerate(receipt.mark or ()):
             self._following[number], lanes[number].done = offset, done
-        options = READING | {"group.id": f"hw-{task.identity}", "auto.offset.reset": "earliest"}
+        options = READING | {
+            "group.id": f"hw-{task.identity}",
+            "auto.offset.reset": "earliest",
+            "enable.partition.eof": True,
+        }
         consumer = self._broker.client("Consumer", {"fetch.queue.backoff.ms": 10}, options)
         with self._broker.explaining(consumer):
-            if any(
-                consumer.get_watermark_offsets(self._partition(n), 30)[0] > own for n, own in enumerate(self._following)
-            ):
-                logging.getLogger("headwater").warning("the state folder is older than the workers'. Results are lost")
+            bounds = [consumer.get_watermark_offsets(self._partition(n), ANSWER_SECONDS) for n in range(len(lanes))]
+        self._ends = [high for _, high in bounds]
+        if any(low > own for (low, _), own in zip(bounds, self._following, strict=True)):
+            logging.getLogger("headwater").warning("the state folder is older than the workers'. Results are lost")
         consumer.assign([self._partition(*own) for own in enumerate(self._following)])
         return consumer
 
     def _take(self, message: Any) -> None:
         number = message.partition()
         self._chunks[number].append(message)
+        self._read[number] = message.offset()
         if message.key() != MORE.encode():
             chunks, self._following[number] = self._chunks.pop(number), message.offset() + 1
             shipment = _decode(content := b"".join(chunk.value() for chunk in chunks))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from pathlib import Path
 
 import msgspec
 
@@ -15,10 +14,9 @@ from headwater.cluster.storage import claim, is_claimed
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.connectors.kafka.client import ANSWER_SECONDS, KafkaSettings
 from headwater.connectors.kafka.client import Cluster as Broker
-from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError, SettingError
 from headwater.core.times import wall_clock
-from headwater.flow.cluster import LOCAL, Cluster
+from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.live.startup import lasting_layouts
@@ -43,14 +41,8 @@ def check_flow(flow: Flow) -> None:
                 raise SettingError("history", "a cluster learns from the topic's past. Replay the history into that")
 
 
-def storage_of(cluster: Cluster, folder: StateFolder) -> Path:
-    if not cluster.storage and cluster.address != LOCAL:
-        raise HeadwaterError("the checkpoints need a folder or an s3:// address that all nodes reach, as `storage`")
-    return (path_of(cluster.storage) if cluster.storage else folder.path / "storage").resolve() / folder.identity
-
-
 def prepare(flow: Flow, cluster: Cluster, folder: StateFolder, relearn: bool, pause: Pause) -> Task:
-    notes, storage = Notes.read(folder), storage_of(cluster, folder)
+    notes, storage = Notes.read(folder), cluster.folder_for(folder.path) / folder.identity
     if not folder.cluster.exists() and (folder.checkpoints.paths() or folder.about()):
         raise HeadwaterError(f"{folder.path} is of a run without a cluster. Use another folder")
     if notes.partitions and not is_claimed(storage):

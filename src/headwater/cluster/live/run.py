@@ -60,7 +60,7 @@ class ClusterRun(LiveRun):
         coordinator = Coordinator(ray, task, Scaling(low, high, self._cluster.patience), self._tally)
         carrier = Carrier(task, links, arrived)
         threads = [self._keep_on(own.turn, own.close) for own in (coordinator, carrier)]
-        threads.append(self._keep_on(lambda: self._look_after_cluster(task), lambda: None))
+        threads.append(self._keep_on(lambda: self._look_after_cluster(task, carrier), lambda: None))
         for thread in threads:
             cleanup.callback(thread.join)
         cleanup.enter_context(closing(links))
@@ -87,8 +87,8 @@ class ClusterRun(LiveRun):
         (thread := threading.Thread(target=copy_context().run, args=[work], daemon=True)).start()
         return thread
 
-    def _look_after_cluster(self, task: Task) -> None:
-        if task.notes.erased and self._tally.is_running:
+    def _look_after_cluster(self, task: Task, carrier: Carrier) -> None:
+        if task.notes.erased and self._tally.is_running and not carrier.has_old_parcels:
             task.notes.erased = []
             task.notes.write(self.folder)
         if not self._closing.wait(_TOPICS_SECONDS):

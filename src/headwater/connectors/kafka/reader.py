@@ -51,8 +51,7 @@ class Reader(Feed):
         self._marks, self._ends = 1, (0, dict[str, int]())
         """How many marks were asked for; and the last one found, with each lane's end."""
         self._recalled: dict[str, list[Any]] = {}
-        self._next: dict[str, int] = {}
-        """By assigned lane, the next offset that the thread expects."""
+        self._highs: dict[str, int] = {}
         self.only: int | None = None
         """Before the first poll, it can be told to read just this partition of each topic."""
 
@@ -85,11 +84,7 @@ class Reader(Feed):
 
     def lag(self) -> int:
         """The messages that it has yet to deliver, as far as the broker has said."""
-        ends = {
-            lane: self._consumer.get_watermark_offsets(self._partition(lane), cached=True)[1]
-            for lane in self._next.copy().keys() & self._offsets.keys() - {_BEGUN}
-        }
-        return sum(max(end - self._offsets[lane], 0) for lane, end in ends.items())
+        return sum(max(end - self._offsets.get(lane, end), 0) for lane, end in self._highs.items())
 
     def past(self) -> dict[str, range]:
         """By lane, the offsets that it has read and that the broker still has."""
@@ -140,6 +135,8 @@ class Reader(Feed):
         return [message for message in ahead if message.offset() < end]
 
     def _run(self) -> None:
+        self._next: dict[str, int] = {}
+        """By assigned lane, the next offset that this thread expects."""
         surveyed, paused, has_connected = 0.0, set[str](), False
         try:
             while not self._closing.is_set():
@@ -231,6 +228,10 @@ class Reader(Feed):
         ranges = {lane: [messages[0].offset(), messages[-1].offset() + 1] for lane, messages in found.items()}
         self._next |= {lane: end for lane, (_, end) in ranges.items()}
         if found:
+            highs = {
+                lane: self._consumer.get_watermark_offsets(self._partition(lane), cached=True)[1] for lane in found
+            }
+            self._highs = self._highs | highs
             self._deliver(Delivery(_as_messages(found), receipt=ranges))
         for event in events:
             self._handle(event)

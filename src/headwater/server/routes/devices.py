@@ -107,6 +107,8 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             for run in (run for run in runs if platform.state_of(run).path.exists()):
                 try:
                     rows[run.name] = caller.errand(_ERASE_SECONDS, "erase", platform.job(db, found, run), key)
+                    if platform.state_of(run).cluster.exists() and not run.content["running"]:
+                        raise HeadwaterError("its workers forget it only once the pipeline is started")
                 except (HeadwaterError, RefusalError, GoneError) as error:
                     failures.append(f'"{run.name}": {error}')
             models = caller.errand(_ERASE_SECONDS, "erase_models", str(platform.folder_of(found.id).models), key)

@@ -10,6 +10,7 @@ from sqlalchemy.orm import aliased
 
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
+from headwater.server.deploying import leave_cluster
 from headwater.server.shapes import Body, Count, Limits, Name, Number, Role, moment
 from headwater.server.tables import Deed, Member, Org, User
 
@@ -89,6 +90,7 @@ def dissolve(caller: Caller, org: Org) -> None:
     with platform.lock(org.id):
         for run in caller.items(org, "run"):
             platform.supervisor.stop(run.id, forget=True)
+            leave_cluster(caller, org, run)
         platform.hub.forget(org.id)
         shutil.rmtree(platform.folder_of(org.id).path, ignore_errors=True)
         caller.db.delete(org)

@@ -57,6 +57,8 @@ class PipelineWanted(RunWanted):
     """To run with the gateways of one site."""
     label: Word | None = None
     """To run at every site where an agent has this label. In the cloud, keys are then like `site/key`."""
+    workers: Annotated[str, Field(max_length=20, coerce_numbers_to_str=True)] | None = None
+    """To run on the server's cluster, with so many workers, like `4`; or between bounds, like `2-8`."""
     devices: Annotated[int, Field(ge=1, le=10**7)] = 50
     """For placing `auto` steps before they have run: about how many a site has."""
     rate: Annotated[float, Field(gt=0, le=10**7)] = 5
@@ -97,7 +99,7 @@ def _from_flow(
     caller: Caller, org: str, run: str, body: PipelineWanted, text: str | None = None
 ) -> tuple[dict[str, Any], str, Any]:
     where = () if {"site", "label"} & body.model_fields_set else ("site", "label")
-    body = _with_earlier(caller, org, run, body, "memory", "parameters", "devices", "rate", *where)
+    body = _with_earlier(caller, org, run, body, "memory", "parameters", "workers", "devices", "rate", *where)
     if body.site and body.label:
         raise HeadwaterError("give a `site` or a `label`, and not both")
     (owner, _, name), number = body.flow.rpartition("/"), None

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
-from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks, whole_flow
+from headwater.server.deploying import check_unused, deploy, devices_for, drop_bookmarks, leave_cluster, whole_flow
 from headwater.server.fog.updates import lets_more_out
 from headwater.server.routes.sites import problems_at_sites
 from headwater.server.shapes import Body, Count, Name, Number, RunKind, moment
@@ -50,6 +50,9 @@ class RunInFull(RunShown):
     """Since the server started, for any cause."""
     devices: int
     memory: int
+    workers: int
+    unread: int
+    """On the cluster: its workers at the moment, and the messages that they have yet to read."""
     steps: dict[str, Figures]
     """By source, step and sink."""
 
@@ -111,6 +114,8 @@ def shown(caller: Caller, run: Item) -> RunInFull:
         restarts=max(own.starts - 1, 0) if own else 0,
         devices=status.devices if status else 0,
         memory=status.memory if status else 0,
+        workers=status.workers if status else 0,
+        unread=status.lag if status else 0,
         steps={name: Figures.model_validate(own) for name, own in platform.recorder.figures(caller.db, run.id).items()},
     )
 
@@ -184,6 +189,7 @@ def runs_delete(caller: Asking, org: Name, name: Name) -> None:
         check_unused(caller, found, run := caller.item(found, "run", name))
         platform.hub.forget(found.id, run.id)
         platform.supervisor.stop(run.id, forget=True)
+        leave_cluster(caller, found, run)
         if (state := platform.state_of(run)).path.exists():
             shutil.rmtree(state.path)
         caller.db.delete(run)
