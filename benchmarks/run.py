@@ -26,6 +26,9 @@ CORES |= dict.fromkeys(
         "connectors",
         "server",
         "fog",
+        "backfill",
+        "million",
+        "sizing",
     ],
     2,
 )

@@ -121,7 +121,7 @@ def test_a_worker_that_has_been_replaced_can_write_neither_results_nor_checkpoin
 
 def test_a_checkpoint_costs_what_has_changed_and_old_files_go(setup, monkeypatch):
     monkeypatch.setattr("headwater.cluster.live.slices.SLICE_BYTES", 100_000)
-    flow, rows = setup.flow({"stats": STATS}), simulated(devices=1000, days=1)
+    flow, rows = setup.flow({"stats": STATS}), simulated(devices=1000, days=1).sort("time")
     setup.publish(rows[:12_000])
     (one := setup.open(flow)).take(12_000)
     whole = one.save()

@@ -162,7 +162,7 @@ def test_a_device_that_gives_back_has_a_negative_total():
 
 def test_the_peers_are_pro_rata_and_the_period_before():
     results = hw.run(flow_of({"type": "period_end", "until": "week"}), {"rows": hourly([1] * 168 + [2] * 48)})
-    out = pl.concat(results.pieces("step"))
+    out = pl.concat(results.of_pieces("step", lambda rows: rows))
     assert out["last_day"].to_list() == approx([168] * 6 + [None, 336, 336])
     assert out["last_week"].to_list() == [None] * 6 + [168] * 3
 

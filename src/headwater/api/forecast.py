@@ -99,11 +99,11 @@ def run_forecast(
     shortcut.add_step("forecasts", "period_end" if request.until else "forecast", until=request.until, **settings)
     if request.total:
         shortcut.add_step("with-total", "total")
-    results = shortcut.run(forecasts=shortcut.last)
-    _check_every_device(results, shortcut.last)
-    if out is None:
-        return results, shortcut.last, None
-    scores, write_report = forecast_report(results, credit)
+    with shortcut.running(forecasts=shortcut.last) as results:
+        _check_every_device(results, shortcut.last)
+        if out is None:
+            return results, shortcut.last, None
+        scores, write_report = forecast_report(results, credit)
     write_outputs(results, options, {out / "report.html": write_report, **shortcut.flow_file(results)})
     return results, shortcut.last, scores
 

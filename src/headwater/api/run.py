@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -57,15 +58,16 @@ def run_flow(flow: FlowLike, options: Options, report: Path | None) -> tuple[Res
         check_writable(report)
         if not any(step.type in ("forecast", "period_end") for step in flow.steps.values()):
             raise HeadwaterError("a report is about forecasts, and the flow has no forecast step")
-    results = run_backtest(flow, options)
-    scores, write_report = forecast_report(results) if report else (None, "")
+    with backtested(flow, options) as results:
+        scores, write_report = forecast_report(results) if report else (None, "")
     write_outputs(results, options, {report: write_report} if report else {})
     return results, scores
 
 
-def run_backtest(flow: Flow, options: Options) -> Results:
+def backtested(flow: Flow, options: Options) -> AbstractContextManager[Results]:
+    """Forecasts must be scored within the block."""
     if not options.cluster:
-        return backtest(flow, options)
+        return nullcontext(backtest(flow, options))
     from headwater.cluster.files.run import backtest_on
 
     return backtest_on(options.cluster, flow, options)

@@ -1,14 +1,15 @@
 """What the commands on files share: they build a flow around some files, run it, and write it down."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import polars as pl
 
-from headwater.api.run import run_backtest
+from headwater.api.run import backtested
 from headwater.core.bucket import BucketPath, path_of
 from headwater.core.context import Context
 from headwater.core.errors import HeadwaterError, quoted, suggest
@@ -173,15 +174,20 @@ class Shortcut:
         return list(self.flow["steps"] or ["readings"])[-1]
 
     def run(self, **streams: str) -> Results:
+        with self.running(**streams) as results:
+            return results
+
+    @contextmanager
+    def running(self, **streams: str) -> Iterator[Results]:
         """`streams` are what to write, by the names of the files."""
         if self.out is not None:
             self.flow["sinks"] = self.flow.get("sinks", {}) | {
                 name: {"type": "file", "input": stream, "path": str(self.out / f"{name}.{self.request.format}")}
                 for name, stream in (streams | {"rejected": "rejected"}).items()
             }
-        results = run_backtest(Flow.of(self.flow), replace(self.options, inputs=self._frames))
-        results.notes[:0] = self.notes
-        return results
+        with backtested(Flow.of(self.flow), replace(self.options, inputs=self._frames)) as results:
+            results.notes[:0] = self.notes
+            yield results
 
     def flow_file(self, results: Results) -> dict[Path, str]:
         """The flow to keep in the folder, with all that was inferred, so that it reads the same way next time."""

@@ -42,7 +42,7 @@ class FileSink(ArchiveSink):
     path: Path
 
     def __init__(self, name: str, settings: Settings, schema: Schema, context: Context) -> None:
-        self.path, self.value = context.path(settings.path), None
+        self.path, self.value = context.path(settings.path, or_bucket=True), None
         ending = self.path.suffix.lower().lstrip(".")
         if not settings.format and ending not in ("csv", "parquet"):
             raise SettingError(
@@ -73,7 +73,8 @@ class FileSink(ArchiveSink):
     def check_live(cls, settings: Settings, context: Context) -> None:
         if settings.layout == "wide":
             raise SettingError("layout", "a live run cannot write a wide table, since devices may join. Write it long")
-        check_writable(cls("", settings, Schema({}), context).path.with_name(".part"))
+        cls("", settings, Schema({}), context)
+        check_writable(context.path(settings.path).with_name(".part"))
 
     def archive(self, notes: Path, new: bool) -> Archive:
         if new or (self.format == "parquet") == self.path.is_file():

@@ -59,10 +59,12 @@ class Context:
             raise SettingError(setting, f"the environment variable {variable[1]} is not set")
         return known[variable[1]] if variable else text
 
-    def path(self, name: str) -> Path:
+    def path(self, name: str, or_bucket: bool = False) -> Path:
         if self.fence:
             return self.fence.path(name)
-        return path if isinstance(path := path_of(name), BucketPath) else self.folder / path.expanduser()
+        if isinstance(path := path_of(name), BucketPath) and not or_bucket:
+            raise HeadwaterError(f"{path} cannot be used here. Only tables of a run on files can be in a bucket")
+        return path if isinstance(path, BucketPath) else self.folder / path.expanduser()
 
     def reach(self, host: str, port: int) -> None:
         """Call it before each connection."""
@@ -79,7 +81,7 @@ class Context:
         found: dict[Path, None] = {}
         for pattern in patterns:
             self.require_trust("files. Push their rows to a stream")
-            path = self.path(pattern)
+            path = self.path(pattern, or_bucket=True)
             if not (matches := path.matches() if isinstance(path, BucketPath) else self._matches(pattern)):
                 raise SettingError("path", f"there is no file {path}")
             found |= dict.fromkeys(matches)

@@ -1,9 +1,10 @@
 """What a run on files gives."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -13,6 +14,9 @@ from headwater.core.schema import Schema
 from headwater.engine.ledger import Ledger
 from headwater.formats.frames import to_frame, without_hidden
 from headwater.formats.rejected import rejected_frame
+from headwater.store.spool import Spool
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +32,8 @@ class Results(Mapping[str, pl.DataFrame]):
     """By source, the keys that are not forgotten."""
     parts: dict[str, list[Path]] = field(default_factory=dict)
     """By file sink, the parts that a cluster has written for it."""
+    mapping: Callable[[Any, Spool], Iterable[Any]] = lambda function, spool: map(function, spool.frames())
+    """A cluster lets its workers do that."""
 
     def __getitem__(self, name: str) -> pl.DataFrame:
         return self.scan(name).collect(engine="in-memory")
@@ -62,9 +68,9 @@ class Results(Mapping[str, pl.DataFrame]):
     def count(self, name: str) -> int:
         return self.scan(name).select(pl.len()).collect().item()
 
-    def pieces(self, name: str) -> Iterator[pl.DataFrame]:
-        """A step's rows in frames that fit in memory, with their hidden columns."""
-        return self.ledger.results[self.streams[name]].frames()
+    def of_pieces(self, name: str, function: Callable[[pl.DataFrame], T]) -> Iterable[T]:
+        """What it makes of a step's rows, in frames that fit in memory and have the hidden columns."""
+        return self.mapping(function, self.ledger.results[self.streams[name]])
 
     def schema(self, name: str) -> Schema:
         if name not in self.streams:

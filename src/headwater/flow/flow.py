@@ -114,7 +114,7 @@ class Flow:
             self.part = msgspec.convert(values["part"], Part) if "part" in values else None
             table = self.settings.devices
             self.devices = (
-                read_devices(Context(folder, fence=fence).path(table)) if isinstance(table, str) else table or {}
+                read_devices(Context(folder, fence=fence).path(table, True)) if isinstance(table, str) else table or {}
             )
             check_devices(self.devices)
         problems: list[str] = []

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
@@ -74,20 +75,11 @@ def score(results: Results, step: str) -> Scores:
         "lead": (pl.col("time") - pl.col("issued")).dt.total_microseconds(),
         "period": (pl.col("issued").dt.epoch("us") - start) // period * period + start,
     }
-    sums: dict[str, list[pl.DataFrame]] = {name: [] for name in groups}
-    wild_count = 0
-    for piece in results.pieces(step):
-        for rows in piece.iter_slices(500_000):
-            wild = rows.select(is_wild()).to_series()
-            wild_count += int(wild.sum())
-            errors = _errors(rows.with_columns(rows["actual"].set(wild, None)), groups)
-            sums["key"].append(errors.group_by("key").agg(pl.sum(*_SUMS), pl.max("time")))
-            scored = errors.filter(pl.col("key") != total_key) if total_key else errors
-            for name in ("lead", "period"):
-                sums[name].append(scored.group_by(name).agg(pl.sum(*_SUMS)))
-        for name, parts in sums.items():
-            sums[name] = [pl.concat(parts).group_by(name).agg(pl.sum(*_SUMS), pl.col("^time$").max())]
-    devices, leads, periods = (sums[name][0].sort(name) for name in groups)
+    sums, wild_count = dict[str, pl.DataFrame](), 0
+    for more, wild in results.of_pieces(step, partial(_sums_of, groups, total_key)):
+        sums = {name: _added([sums.get(name, own.clear()), own], name) for name, own in more.items()}
+        wild_count += wild
+    devices, leads, periods = (sums[name].sort(name) for name in groups)
     is_total = pl.col("key") == total_key if total_key else pl.lit(False)
     if wild_count:
         results.notes.append(
@@ -107,6 +99,24 @@ def score(results: Results, step: str) -> Scores:
         last_time=last_time,
         until=results.schema(step).until,
     )
+
+
+def _sums_of(groups: dict[str, pl.Expr], total: str | None, piece: pl.DataFrame) -> tuple[dict[str, pl.DataFrame], int]:
+    """By group; and the number of wild readings."""
+    sums, wild_count = {name: list[pl.DataFrame]() for name in groups}, 0
+    for rows in piece.iter_slices(500_000):
+        wild = rows.select(is_wild()).to_series()
+        wild_count += int(wild.sum())
+        errors = _errors(rows.with_columns(rows["actual"].set(wild, None)), groups)
+        sums["key"].append(errors.group_by("key").agg(pl.sum(*_SUMS), pl.max("time")))
+        scored = errors.filter(pl.col("key") != total) if total else errors
+        for name in ("lead", "period"):
+            sums[name].append(scored.group_by(name).agg(pl.sum(*_SUMS)))
+    return {name: _added(parts, name) for name, parts in sums.items()}, wild_count
+
+
+def _added(sums: list[pl.DataFrame], group: str) -> pl.DataFrame:
+    return pl.concat(sums).group_by(group).agg(pl.sum(*_SUMS), pl.col("^time$").max())
 
 
 def _errors(rows: pl.DataFrame, groups: dict[str, pl.Expr]) -> pl.DataFrame:

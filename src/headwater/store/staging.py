@@ -18,11 +18,11 @@ from headwater.core.errors import HeadwaterError
 
 def check_writable(path: Path) -> None:
     """Refuse, before any work is done, a path that no file can be written to."""
+    if path.files() if isinstance(path, BucketPath) else path.is_dir():
+        raise HeadwaterError(f"{path} is a folder, so no file of that name can be written")
     if isinstance(path, BucketPath):
         return
     folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if path.is_dir():
-        raise HeadwaterError(f"{path} is a folder, so no file of that name can be written")
     if not folder.is_dir():
         raise HeadwaterError(f"{folder} is a file, so {path} cannot be written inside it")
     if not os.access(folder, os.W_OK):

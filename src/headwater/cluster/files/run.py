@@ -3,19 +3,22 @@
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from headwater.cluster.confluence import Confluence
-from headwater.cluster.connection import ONE_CORE, cause_of, connected, work_in
+from headwater.cluster.connection import connected
 from headwater.cluster.division import Division, maker_of
 from headwater.cluster.files import tasks
+from headwater.cluster.files.pool import Pool
 from headwater.cluster.files.tasks import Played, Shard, Split, Work
-from headwater.cluster.storage import claim, require
+from headwater.cluster.storage import claim
 from headwater.connectors.file_sink import FileSink
 from headwater.core.bucket import path_of
 from headwater.core.errors import HeadwaterError
@@ -29,16 +32,17 @@ from headwater.engine.results import Results
 from headwater.flow.cluster import LOCAL, Cluster
 from headwater.flow.flow import Flow
 from headwater.formats.writing import write_table
+from headwater.store.spool import Spool
 from headwater.store.staging import remove_folder
-
-T = TypeVar("T")
 
 MOST_DEVICES = 10_000
 """Of a shard, whose state a worker holds in memory."""
 _BUCKET_BYTES, _MOST_BUCKETS = 64 * 2**20, 256
 
 
-def backtest_on(cluster: Cluster, flow: Flow, options: Options) -> Results:
+@contextmanager
+def backtest_on(cluster: Cluster, flow: Flow, options: Options) -> Iterator[Results]:
+    """The workers stay for the block, in which they may score the results."""
     if options.state or options.threads:
         raise HeadwaterError("on a cluster, a run on files takes neither `state` nor `threads`. Leave that out")
     if len(set(cluster.bounds(1))) > 1:
@@ -50,7 +54,7 @@ def backtest_on(cluster: Cluster, flow: Flow, options: Options) -> Results:
     with connected(cluster) as ray:
         claim(storage)
         workers = cluster.bounds(max(int(ray.cluster_resources().get("CPU", 1)), 1))[1]
-        return _Run(backtest, storage, ray, workers).run()
+        yield _Run(backtest, Pool(ray, workers, storage, options.progress)).run()
 
 
 def _storage(cluster: Cluster, flow: Flow) -> Path:
@@ -59,24 +63,19 @@ def _storage(cluster: Cluster, flow: Flow) -> Path:
     if cluster.address == LOCAL:
         return Path(gettempdir())
     for sink in (sink for sink in flow.sinks.values() if sink.type == "file"):
-        return flow.context().path(sink.settings.path).parent
+        return flow.context().path(sink.settings.path, or_bucket=True).parent
     raise HeadwaterError("the workers need a folder or an s3:// address that all of them reach. Name it as `storage`")
 
 
-def _on_worker(folder: str, storage: Path, function: Callable[..., T], *arguments: Any) -> T | Exception:
-    """What the user can mend comes back as it is, without Ray's traceback."""
-    work_in(folder)
-    try:
-        require(storage)
-        return function(*arguments)
-    except (HeadwaterError, OSError) as error:
-        return HeadwaterError(str(error))
+def _mapped(pool: Pool, function: Callable[[Any], Any], spool: Spool) -> Iterator[Any]:
+    return pool.each("Scoring", tasks.apply, [(function, spool.folder / part) for part in spool.parts])
 
 
 class _Run:
-    def __init__(self, backtest: Backtest, storage: Path, ray: Any, workers: int) -> None:
+    def __init__(self, backtest: Backtest, pool: Pool) -> None:
         self.backtest, self.plan, self.ledger, self.results = backtest, backtest.plan, backtest.ledger, backtest.results
-        self._ray, self._workers, self._progress = ray, workers, backtest.options.progress
+        self._pool, workers, storage = pool, pool.workers, pool.storage
+        self.results.mapping = partial(_mapped, pool)
         plan, division = self.plan, Division.of(self.plan)
         self._paths = {name: self._files_of(name) for name in plan.readers}
         size = sum(path.stat().st_size for name in plan.readers.keys() - division.shared for path in self._paths[name])
@@ -84,7 +83,7 @@ class _Run:
         layouts = {name: reader.layout for name, reader in plan.readers.items()}
         buckets = buckets if plan.readers.keys() - division.shared else 1
         self.work = Work(plan.flow, layouts, plan.context.loaded, division, self.results.streams, storage, buckets)
-        self._shared_work = ray.put(self.work)
+        self._shared_work = pool.ray.put(self.work)
 
     def run(self) -> Results:
         splits = self._split()
@@ -94,7 +93,8 @@ class _Run:
         if not last:
             raise self.backtest.nothing_read()
         ends = Ends.of(self.plan, last)
-        played = self._each("Running", tasks.play, [(self._shared_work, shard, ends) for shard in self._shards(splits)])
+        calls = [(self._shared_work, shard, ends) for shard in self._shards(splits)]
+        played = list(self._pool.each("Running", tasks.play, calls))
         for own in played:
             for stream, parts in own.results.items():
                 self.ledger.results[stream].parts += parts
@@ -119,10 +119,10 @@ class _Run:
         groups = [
             (self._shared_work, name, paths[start : start + size])
             for name, paths in self._paths.items()
-            for size in [max(1, len(paths) // (2 * self._workers))]
+            for size in [max(1, len(paths) // (2 * self._pool.workers))]
             for start in range(0, len(paths), size)
         ]
-        found = list(zip(groups, self._each("Reading", tasks.split_files, groups), strict=True))
+        found = list(zip(groups, self._pool.each("Reading", tasks.split_files, groups), strict=True))
         splits = {}
         for name, history in self.ledger.histories.items():
             own = [split for (_, source, _), split in found if source == name]
@@ -151,7 +151,7 @@ class _Run:
             files = [deque(own.parcels[phase]) for own in played]
             total = sum(map(len, files))
             while any(files):
-                self._progress("Running the steps that cross keys", 1 - sum(map(len, files)) / total)
+                self._pool.progress("Running the steps that cross keys", 1 - sum(map(len, files)) / total)
                 waiting = [number for number, own in enumerate(files) if own]
                 for number in [number for number in waiting if confluence.has_room(number)] or waiting:
                     parcels = decode_entry(content := (work.storage / files[number].popleft()).read_bytes()).parcels
@@ -173,25 +173,9 @@ class _Run:
             if isinstance(sink, FileSink) and not sink.value and stream != "rejected":
                 rows, storage = self.results.scan(stream), self.work.storage
                 parts, columns = self.ledger.results[self.results.streams[stream]].parts, rows.collect_schema().names()
-                written = self._each("Writing", tasks.write_part, [(storage / p, columns, sink.format) for p in parts])
+                calls = [(storage / part, columns, sink.format) for part in parts]
+                written = list(self._pool.each("Writing", tasks.write_part, calls))
                 if not written:
                     written.append(storage / f"{uuid.uuid4().hex}.{sink.format}")
                     write_table(rows, written[0], sink.format)
                 self.results.parts[name] = written
-
-    def _each(self, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
-        ray, results, running = self._ray, dict[int, T](), dict[Any, int]()
-        remote, waiting = ray.remote(**ONE_CORE)(_on_worker), deque(enumerate(calls))
-        while waiting or running:
-            while waiting and len(running) < self._workers:
-                number, arguments = waiting.popleft()
-                running[remote.remote(str(Path.cwd()), self.work.storage, function, *arguments)] = number
-            self._progress(stage, len(results) / len(calls))
-            for done in ray.wait(list(running), timeout=1)[0]:
-                try:
-                    result = results[running.pop(done)] = ray.get(done)
-                except ray.exceptions.RayError as error:
-                    raise HeadwaterError(f"a worker has failed: {cause_of(error)}") from error
-                if isinstance(result, Exception):
-                    raise result
-        return [results[number] for number in range(len(calls))]

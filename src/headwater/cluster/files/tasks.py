@@ -2,7 +2,7 @@
 
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -121,6 +121,10 @@ def play(work: Work, shard: Shard, ends: Ends) -> Played:
     played.remarks = engine.remarks() + engine.conclude()
     played.devices = {name: engine.keys.names[engine.newest(name) > ALWAYS].tolist() for name in plan.readers}
     return played
+
+
+def apply(function: Callable[[pl.DataFrame], Any], part: Path) -> Any:
+    return function(pl.read_parquet(str(part), glob=False))
 
 
 def write_part(part: Path, columns: list[str], format: Format) -> Path:

@@ -78,6 +78,7 @@ class Slices:
         self.round: Round | None = None
         """While one is under way."""
         self.bytes, self.longest_pause = 0, 0.0
+        self._engine.snapshot([])  # its kernels would otherwise be loaded in the first pause
 
     def load(self, saved: Round) -> None:
         """As far as the round's position. The rest comes with `load_due`."""
