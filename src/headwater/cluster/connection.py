@@ -15,13 +15,6 @@ from headwater.core.errors import HeadwaterError, needs_extra
 from headwater.engine.workers import usable_cores
 from headwater.flow.cluster import LOCAL, Cluster
 
-ONE_CORE: dict[str, Any] = {
-    "num_cpus": 1,
-    "scheduling_strategy": "SPREAD",
-    "runtime_env": {"env_vars": {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}},
-}
-"""The options of every task and actor."""
-
 _DEFAULTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OBJECT_STORE = 200 * 2**20  # rows never go through it
@@ -50,6 +43,12 @@ def connected(cluster: Cluster) -> Iterator[Any]:
         yield ray
     finally:
         ray.shutdown()
+
+
+def on_one_core(**variables: str) -> dict[str, Any]:
+    """The options of a task or an actor."""
+    variables |= {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return {"num_cpus": 1, "scheduling_strategy": "SPREAD", "runtime_env": {"env_vars": variables}}
 
 
 def without_usage_reporter() -> AbstractContextManager[Any]:

@@ -6,11 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from headwater.cluster.connection import ONE_CORE, cause_of, work_in
+from headwater.cluster.connection import cause_of, on_one_core, work_in
 from headwater.cluster.storage import require
 from headwater.core.errors import HeadwaterError
 
 T = TypeVar("T")
+
+# Each batch would hand its memory back to the system and fault it in again, which takes a tenth of the time.
+_KEEPING_MEMORY = {
+    "_RJEM_MALLOC_CONF": "dirty_decay_ms:10000",
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 
 
 @dataclass
@@ -23,7 +30,7 @@ class Pool:
     def each(self, stage: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> Iterator[T]:
         """The results in order."""
         ray, results, running, given = self.ray, dict[int, T](), dict[Any, int](), 0
-        remote, waiting = ray.remote(**ONE_CORE)(_on_worker), deque(enumerate(calls))
+        remote, waiting = ray.remote(**on_one_core(**_KEEPING_MEMORY))(_on_worker), deque(enumerate(calls))
         while waiting or running:
             while waiting and len(running) < self.workers:
                 number, arguments = waiting.popleft()

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from headwater.cluster.connection import ONE_CORE, cause_of
+from headwater.cluster.connection import cause_of, on_one_core
 from headwater.cluster.live.scaling import Scaling, balance
 from headwater.cluster.live.tally import Tally
 from headwater.cluster.live.task import Answer, Task
@@ -37,7 +37,7 @@ class Coordinator:
     def __init__(self, ray: Any, task: Task, scaling: Scaling, tally: Tally) -> None:
         self._ray, self._task, self._scaling, self._tally = ray, ray.put(task), scaling, tally
         self._shards, self._actors = task.notes.partitions, list[_Actor]()
-        self._class, self._false_starts = ray.remote(**ONE_CORE)(Worker), 0
+        self._class, self._false_starts = ray.remote(**on_one_core())(Worker), 0
 
     def turn(self) -> None:
         size = self._scaling.size
