@@ -1,4 +1,4 @@
-"""A million devices with windows and a forecast, live on two Ray nodes. It needs 18 GB of memory and 45 GB of disk."""
+"""A million devices with windows and a forecast, live on two Ray nodes. It needs 22 GB of memory and 45 GB of disk."""
 
 import os
 import time
@@ -12,10 +12,10 @@ from servers import Kafka
 
 import headwater as hw
 
-DEVICES, PARTITIONS, HOURS_APART = int(os.environ.get("DEVICES", 1_000_000)), 32, 12
+DEVICES, PARTITIONS, HOURS_APART = int(os.environ.get("DEVICES", 1_000_000)), 32, 24
 START = 1_700_006_400  # a midnight
 STEPS = {
-    "recent": {"type": "window", "input": "meters", "over": ["24h", "7d"], "stats": ["mean", "max"]},
+    "recent": {"type": "window", "input": "meters", "over": ["72h", "168h"], "stats": ["mean", "max"]},
     "load": {"type": "forecast", "input": "recent", "target": "kwh"},
 }
 
