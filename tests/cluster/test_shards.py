@@ -1,18 +1,21 @@
 """A shard's checkpoints and transactions on a real Kafka, without Ray."""
 
 import json
-import threading
 import time
 from contextlib import ExitStack
+from unittest.mock import Mock
 
+import msgspec
 import polars as pl
 import pytest
 from sample import DAY, START, assert_same, simulated
 from servers import eventually, from_messages
 
 import headwater as hw
+from headwater.cluster.live.journal import Page, Shipment
 from headwater.cluster.live.preparing import prepare
-from headwater.cluster.live.shard import Shard
+from headwater.cluster.live.shard import Shard, Turns
+from headwater.cluster.live.task import own_topics
 from headwater.connectors.failures import UnavailableError
 from headwater.flow.flow import Flow
 from headwater.store.folder import StateFolder
@@ -27,7 +30,7 @@ class Stepped:
     def __init__(self, flow, folder, cleanup, relearn=False):
         (folder := StateFolder(folder)).path.mkdir(exist_ok=True)
         self.task = prepare(Flow.of(flow), hw.Cluster(), folder, relearn, lambda *_: time.sleep(0.05))
-        self.shard, self.read = Shard(self.task, 0, threading.Lock()), 0
+        self.shard, self.read = Shard(self.task, 0, Turns()), 0
         self.shard._open(cleanup)
         self.slices, self.keys = self.shard._slices, self.shard._processor.engine.keys
 
@@ -45,7 +48,7 @@ class Stepped:
     def save(self):
         before = self.slices.bytes
         self.shard._finish_round()
-        self.shard._save_all()
+        self.shard._save()
         return self.slices.bytes - before
 
 
@@ -161,3 +164,68 @@ def test_after_an_edit_changed_steps_learn_from_the_topic_and_nothing_is_sent_ag
         on_files(edited, rows).join(rows[:100], ["key", "time"], "anti", maintain_order="left"),
     ]
     assert_same(setup.sent(), pl.concat(expected, how="diagonal"))
+
+
+def test_a_result_that_kafka_would_refuse_is_rejected_and_the_rest_go_on(setup):
+    flow = setup.flow({"same": {"type": "filter", "input": "meters", "where": "load > 0"}})
+    flow["sinks"]["out"]["options"] = {"message.max.bytes": 5000}
+    rows = simulated(devices=1, days=1).with_columns(note=pl.when(pl.int_range(pl.len()) == 3).then(pl.lit("x" * 6000)))
+    setup.publish(rows := rows.with_columns(pl.col("note").fill_null("fine")))
+    (one := setup.open(flow)).take(rows.height)
+    assert setup.sent()["time"].to_list() == rows.filter(note="fine")["time"].to_list()
+    shipped = b"".join(payload for _, payload in setup.kafka.read(own_topics(one.task.identity)[1]))
+    (rejected,) = msgspec.msgpack.decode(shipped, type=Shipment).parcel.rejected
+    assert rejected[:4] == ["out", "meter-0", None, "too large"] and "x" * 6000 in rejected[5]
+
+
+def test_a_full_disk_is_waited_out_and_costs_nothing(setup, monkeypatch):
+    flow, rows = setup.flow({"stats": STATS}), simulated(devices=3, days=2)
+    setup.publish(rows[:60])
+    (one := setup.open(flow)).take(60)
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError, match="No space"):
+        patch.setattr("headwater.store.staging.flush_to_disk", Mock(side_effect=OSError(28, "No space left")))
+        one.save()
+    setup.open(flow).take(setup.publish(rows[60:]))
+    assert_same(setup.sent(), on_files(flow, rows))
+
+
+def test_a_jump_of_the_clock_is_in_the_next_checkpoint(setup):
+    flow, rows = setup.flow({"stats": STATS}), simulated(devices=3, days=1)
+    setup.publish(rows)
+    (one := setup.open(flow)).take(rows.height)
+    one.save()
+    (engine := one.shard._processor.engine).jump(30 * 86_400_000_000)
+    one.save()
+    arrivals = [
+        sorted(own.own["meters"].last_arrival()[own.keys.in_use()])
+        for own in (engine, setup.open(flow).shard._processor.engine)
+    ]
+    assert arrivals[0] == arrivals[1]
+
+
+def test_the_log_cannot_name_a_file_outside_the_partitions_folder(setup):
+    setup.publish(simulated(devices=1, days=1))
+    one = setup.open(flow := setup.flow({"stats": STATS}))
+    page = msgspec.msgpack.encode(Page(0, [], "../../other/0/checkpoint.npz"))
+    setup.kafka.producer.produce(own_topics(one.task.identity)[0], page, partition=0)
+    setup.kafka.producer.flush()
+    with pytest.raises(hw.HeadwaterError, match="foreign messages"):
+        setup.open(flow)
+
+
+def test_a_pattern_does_not_read_the_runs_own_topics():
+    source = Flow.of({"sources": {"all": {"type": "kafka", "url": "kafka://localhost", "topic": "*"}}}).sources["all"]
+    reads = source.code(source.settings, None).reads
+    assert reads("hw-meters-log") and not any(map(reads, own_topics("0123456789")))
+
+
+def test_a_source_cannot_turn_from_split_to_whole(setup):
+    setup.publish(rows := simulated(devices=2, days=1))
+    setup.kafka.publish(topic := setup.kafka.topic(1), *rows.rename({"load": "wind"}).to_dicts())
+    flow = setup.flow({"both": {"type": "fuse", "input": "meters", "with": [{"input": "weather"}]}})
+    flow["sources"]["weather"] = flow["sources"]["meters"] | {"topic": topic}
+    setup.open(flow)
+    (devices := setup.folder.parent / "devices.csv").write_text("key,station\nmeter-0,meter-1\n")
+    flow["steps"]["both"]["with"][0]["via"] = "station"
+    with pytest.raises(hw.HeadwaterError, match='whether "weather" is split by device'):
+        setup.open(flow | {"devices": str(devices)})

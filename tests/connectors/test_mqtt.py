@@ -138,8 +138,8 @@ def test_a_bare_value_goes_in_and_out_with_the_latency_of_this_machine(mosquitto
 
 
 def test_weather_whose_topic_gives_it_a_key_of_no_device_is_pointed_out(mosquitto, live, monkeypatch, caplog):
-    monkeypatch.setattr("headwater.live.run._FIRST_REMARKS_SECONDS", 4)
-    monkeypatch.setattr("headwater.live.run._REMARKS_APART", 0.2)  # the first look may come before the rows
+    monkeypatch.setattr("headwater.live.figures._FIRST_REMARKS_SECONDS", 4)
+    monkeypatch.setattr("headwater.live.figures._REMARKS_APART", 0.2)  # the first look may come before the rows
     broker = mosquitto()
     flow = flow_on(broker) | {"steps": {"both": {"type": "fuse", "input": "rows", "with": "weather", "wait": "0s"}}}
     flow["sources"]["weather"] = flow["sources"]["rows"] | {"topic": "weather/#"}

@@ -123,7 +123,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_loses_nothing(mosquitto, live):
 def test_logs_and_checkpoints_are_pruned(mosquitto, live, monkeypatch):
     monkeypatch.setattr("headwater.store.log.SEGMENT_BYTES", 2000)
     monkeypatch.setattr("headwater.live.saving._ERA_BYTES", 2000)
-    monkeypatch.setattr("headwater.live.run._SAVE_SECONDS", 0)
+    monkeypatch.setattr("headwater.live.run.SAVE_SECONDS", 0)
     broker = mosquitto()
     sinks = {"back": {"type": "mqtt", "input": "out", "url": broker.url, "topic": "out"}}
     run = live(flow_on(broker, sinks=sinks)).listening()

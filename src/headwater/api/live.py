@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from headwater.cluster.live.run import live_run
+from headwater.cluster.live import live_run
 from headwater.core.errors import HeadwaterError, quoted
 from headwater.core.kernel import compiling_apart
 from headwater.flow.cluster import Cluster

@@ -28,6 +28,10 @@ class _Waiting:
     size: int
     place: Any
 
+    @property
+    def goes_alone(self) -> bool:
+        return bool(self.parcel.closing or self.parcel.jump)
+
 
 @dataclass
 class Lane:
@@ -45,7 +49,7 @@ class Lane:
         return self.queue[0].place if self.queue else otherwise
 
     def closes_at(self) -> int:
-        return next((own.clock for own in self.queue if own.parcel.closing), NEVER)
+        return next((own.clock for own in self.queue if own.goes_alone), NEVER)
 
 
 class Confluence:
@@ -71,10 +75,12 @@ class Confluence:
         limit = NEVER if everything else self._limit()
         while (closing := min(lane.closes_at() for lane in self.lanes)) < limit:
             yield from self._take(closing if self._exact else limit)
-            first = [lane for lane in self.lanes if lane.queue and lane.queue[0].parcel.closing]
+            first = [lane for lane in self.lanes if lane.queue and lane.queue[0].goes_alone]
             if not (due := [lane for lane in first if lane.queue[0].clock <= closing or not self._exact]):
                 return
-            yield self._joined([(self._pop(lane), _NOTHING, NEVER) for lane in due], closing)
+            parcels = [self._pop(lane) for lane in due]
+            yield from (parcel for parcel in parcels if parcel.jump)
+            yield self._joined([(parcel, _NOTHING, NEVER) for parcel in parcels], closing)
         yield from self._take(limit)
 
     def _limit(self) -> int:
@@ -84,10 +90,10 @@ class Confluence:
     def _take(self, limit: int) -> Iterator[Parcel]:
         shares = []
         for lane in self.lanes:
-            while lane.queue and lane.queue[0].clock <= limit and not lane.queue[0].parcel.closing:
+            while lane.queue and lane.queue[0].clock <= limit and not lane.queue[0].goes_alone:
                 done = lane.done
                 shares.append((self._pop(lane), done, NEVER))
-            if lane.queue and lane.done < limit and not lane.queue[0].parcel.closing:
+            if lane.queue and lane.done < limit and not lane.queue[0].goes_alone:
                 shares.append((lane.queue[0].parcel, lane.done, limit))
                 lane.done = limit
         if shares:

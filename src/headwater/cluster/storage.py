@@ -4,6 +4,7 @@ import socket
 from importlib.metadata import version
 from pathlib import Path
 
+from headwater.connectors.failures import RefusedError
 from headwater.core.errors import HeadwaterError
 from headwater.store.staging import check_writable, write_durably
 
@@ -23,6 +24,6 @@ def require(storage: Path) -> None:
     """On a worker."""
     node = f"the node {socket.gethostname()}"
     if not is_claimed(storage):
-        raise HeadwaterError(f"{node} does not see {storage}. Name a `storage` that all nodes share")
+        raise RefusedError(f"{node} does not see {storage}. Name a `storage` that all nodes share")
     if (wanted := (storage / _SIGN).read_bytes().decode()) != version("headwater"):
         raise HeadwaterError(f"{node} has headwater {version('headwater')}. Install {wanted} on all nodes")

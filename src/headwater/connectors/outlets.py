@@ -31,6 +31,14 @@ class Position(NamedTuple):
 START = Position(0, 0)
 
 
+def by_size(messages: list[Message], largest: float) -> tuple[list[Message], list[Message]]:
+    """Those that fit, and the others."""
+    fitting, oversized = list[Message](), list[Message]()
+    for message in messages:
+        (fitting if len(message[0].encode()) + len(message[1]) <= largest else oversized).append(message)
+    return fitting, oversized
+
+
 def _give_up(payload: bytes, reason: str) -> None:
     raise HeadwaterError(reason)
 

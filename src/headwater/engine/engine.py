@@ -82,8 +82,9 @@ class Engine:
         if jump := parcel.jump:
             for stream in jump.exempt.keys() & self.plan.linked.keys():
                 exempt = self.entrance.slots(jump.exempt[stream], site)
+                among = self.entrance.slots_at(site) if jump.among is None else self.entrance.slots(jump.among, site)
                 self._grow()
-                self._excuse(stream, np.setdiff1d(self.entrance.slots_at(site), exempt), jump.length)
+                self._excuse(stream, np.setdiff1d(among, exempt), jump.length)
         elif parcel.ending:
             self.close(self.entrance.open(parcel, site))
         elif parcel.closing:
@@ -116,6 +117,7 @@ class Engine:
 
     def jump(self, length: int) -> None:
         """The host's clock was set forward by this much."""
+        self.graph.note(self.keys.in_use())
         for source, clocks in self.own.items():
             self._excuse(source, clocks.jump(length), length)
 

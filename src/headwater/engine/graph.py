@@ -143,10 +143,10 @@ class Graph:
                     crossed[stream] = shared
         for parts in streams.values() if self.changed else ():
             for rows in parts:
-                self._note(rows.slot)
+                self.note(rows.slot)
         return streams
 
-    def _note(self, slots: Ints) -> None:
+    def note(self, slots: Ints) -> None:
         if self.changed:
             self.changed.values[slots] = 1
 
@@ -164,7 +164,7 @@ class Graph:
             for rows in batches:
                 visit[rows.slot - low] = True
             slots = visit.nonzero()[0] + low
-        self._note(slots)
+        self.note(slots)
         if this.closing is not None:
             return self._close_part(node, batches, until, slots, this.closing, this.ending)
         return node.operator.step(node.state, batches, _turn(slots, until)) if len(slots) else {}

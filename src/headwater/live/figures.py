@@ -1,11 +1,32 @@
 """Fills a status in from the parts of a run."""
 
 import logging
+import time
 
 from headwater.core.times import HOUR, SECOND
+from headwater.engine.engine import Engine
 from headwater.live.intake import Intake
 from headwater.live.saving import Saver
 from headwater.live.status import Status
+
+_FIRST_REMARKS_SECONDS, _REMARKS_APART = 15, 10  # times the age of the run
+
+
+class Remarks:
+    """What a run on files says at its end, such as that the weather fits no device. Ever less often."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._next = self._began + _FIRST_REMARKS_SECONDS
+
+    def make(self, engine: Engine, now: float) -> bool:
+        """Whether it was time."""
+        if now < self._next:
+            return False
+        self._next = now + _REMARKS_APART * (now - self._began)
+        for remark in engine.remarks():
+            logging.getLogger("headwater").warning(remark)
+        return True
 
 
 def add_sources(status: Status, intake: Intake, quiet: dict[str, float], stalled: list[str]) -> None:

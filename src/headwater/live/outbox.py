@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from headwater.connectors.failures import RefusedError, UnavailableError, pause_after
-from headwater.connectors.outlets import MessageSink, Outlet, Position
+from headwater.connectors.outlets import MessageSink, Outlet, Position, by_size
 from headwater.formats.encoding import Message
 from headwater.store.log import Cursor, Log, read_log
 
@@ -126,7 +126,9 @@ class Outbox:
                     size, last = size + len(entry) + 8, entry
                 rest = messages[self._done :]
                 if size > outlet.largest:
-                    rest = self._without_oversized(rest, outlet.largest)
+                    rest, oversized = by_size(rest, outlet.largest)
+                    for _, payload in oversized:
+                        self._set_aside(payload, f"it takes no message of over {outlet.largest:,} bytes")
                 if rest:
                     outlet.send(rest, Position(cursor.number, zlib.crc32(last)))
                 self.sent, self._bytes_sent, self._done = cursor.number, self._bytes_sent + size, 0
@@ -152,15 +154,6 @@ class Outbox:
             "Some may now be sent twice"
         )
         return 0
-
-    def _without_oversized(self, messages: list[Message], largest: float) -> list[Message]:
-        fitting = []
-        for key, payload in messages:
-            if len(key.encode()) + len(payload) <= largest:
-                fitting.append((key, payload))
-            else:
-                self._set_aside(payload, f"it takes no message of over {largest:,} bytes")
-        return fitting
 
     def _set_aside(self, payload: bytes, reason: str) -> None:
         """It would block all that follow, so it goes into a file."""

@@ -15,16 +15,16 @@ from headwater.connectors.live import Feed
 from headwater.core.errors import HeadwaterError
 from headwater.core.times import ALWAYS, SECOND, length_of
 from headwater.flow.flow import Flow
-from headwater.live.figures import add_results, add_sources
+from headwater.live.figures import Remarks, add_results, add_sources
 from headwater.live.history import Past
 from headwater.live.intake import TICK_SECONDS, Bell, Intake, open_feeds, positions
 from headwater.live.links.described import Described
 from headwater.live.links.sending import Announce, clear_lanes
 from headwater.live.memory import give_back
 from headwater.live.records import Arrival, Record, Tick, read_records
-from headwater.live.saving import Saver
+from headwater.live.saving import LONGEST_REPLAY, SAVE_SECONDS, Saver
 from headwater.live.startup import Startup, is_informed, links_of
-from headwater.live.status import Requests, Status
+from headwater.live.status import STUCK_SECONDS, Requests, Status
 from headwater.live.targets import check_sinks, stored_schemas
 from headwater.store.folder import StateFolder
 from headwater.store.log import Log
@@ -33,14 +33,10 @@ from headwater.store.table import parts_of
 
 T = TypeVar("T")
 
-_SAVE_SECONDS = 3600
-_LONGEST_REPLAY = 10  # seconds of work that a restart may have to repeat
 _MOST_NEW_TEXTS = 50_000
 _EXACT_SINK_SECONDS = 0.02  # between two syncs for a sink that waits for them
 _DRAIN_SECONDS = 5
-_STUCK_SECONDS = 120
 _WEIGH_SECONDS = 2
-_FIRST_REMARKS_SECONDS, _REMARKS_APART = 15, 10  # times the age of the run
 
 logger = logging.getLogger("headwater")
 
@@ -59,7 +55,7 @@ class LiveOptions:
     announce: Announce = lambda lanes: None
 
 
-class _StopError(Exception):
+class StopError(Exception):
     """The run was asked to stop before it was under way."""
 
 
@@ -74,13 +70,13 @@ class LiveRun:
         self._began = self._shown = self._saved = self._written = self._synced = time.monotonic()
         self._heard = dict.fromkeys(flow.live_sources, self._began)
         self._status, self._stalled = Status("starting"), list(flow.live_sources)
-        self._next_remarks = self._began + _FIRST_REMARKS_SECONDS
+        self._remarks = Remarks()
         self._work, self._busy, self._save_took, self._texts = 0.0, 0.0, 0.0, 0
 
     def status(self) -> Status:
         """Any thread may ask."""
         stuck = time.monotonic() - self._shown
-        return replace(self._status, problems=[f"stuck for {stuck:.0f} s"]) if stuck > _STUCK_SECONDS else self._status
+        return replace(self._status, problems=[f"stuck for {stuck:.0f} s"]) if stuck > STUCK_SECONDS else self._status
 
     @property
     def feeds(self) -> Mapping[str, Feed]:
@@ -104,7 +100,7 @@ class LiveRun:
 
     def run(self) -> None:
         check_sinks(self.flow)
-        with self.folder.locked(), closing(self.bell), ExitStack() as cleanup, suppress(_StopError):
+        with self.folder.locked(), closing(self.bell), ExitStack() as cleanup, suppress(StopError):
             intake, saver = self._start(cleanup)
             if news := saver.processor.outputs.news:
                 news.describe(stored_schemas(saver.processor.plan))
@@ -117,7 +113,7 @@ class LiveRun:
             for credit in self.flow.credits():
                 logger.info(credit)
             logger.info(f"running. The state is in {self.folder.path}")
-            while not (self.options.stop.is_set() or self.is_outdated or (intake.ended and self._all_sent(saver))):
+            while not (self._is_to_stop() or self.is_outdated or (intake.ended and self._all_sent(saver))):
                 self._turn(intake, saver)
             self._save(intake, saver)
             self._running = False
@@ -245,7 +241,7 @@ class LiveRun:
         write_every = length_of(self.flow.settings.write_every) / SECOND
         write_every = write_every if self.options.publishes else min(write_every, max(1, (now - self._began) / 4))
         many_texts = len(saver.processor.plan.context.texts.by_code) > 2 * self._texts + _MOST_NEW_TEXTS
-        if now - self._saved > _SAVE_SECONDS or self._work > max(_LONGEST_REPLAY, 20 * self._save_took) or many_texts:
+        if now - self._saved > SAVE_SECONDS or self._work > max(LONGEST_REPLAY, 20 * self._save_took) or many_texts:
             self._save(intake, saver)
         if (asked := self._requests.is_asked("write")) or now - self._written >= write_every:
             self._write(intake, saver)
@@ -254,15 +250,11 @@ class LiveRun:
         give_back()
         if now - self._weighed > _WEIGH_SECONDS:
             self._memory, self._weighed = saver.processor.engine.weigh(), now
-        if now >= self._next_remarks:
-            self._remark(saver, now)
+        if self._remarks.make(saver.processor.engine, now):
+            self._doubt_keys()
         self._report("running")
 
-    def _remark(self, saver: Saver, now: float) -> None:
-        """What a run on files says at its end, such as that the weather fits no device. Ever less often."""
-        self._next_remarks = now + _REMARKS_APART * (now - self._began)
-        for remark in saver.processor.engine.remarks():
-            logger.warning(remark)
+    def _doubt_keys(self) -> None:
         if self._status.devices - self._devices_at_start > max(1000, 0.9 * sum(self._status.read.values())):
             logger.warning(
                 "nearly every row has had a key of its own. If that is a message's id, set `key` or `ignore`"
@@ -292,6 +284,9 @@ class LiveRun:
         self._saved, self._work = time.monotonic(), 0.0
         self._save_took, self._texts = self._saved - began, len(saver.processor.plan.context.texts.by_code)
 
+    def _is_to_stop(self) -> bool:
+        return self.options.stop.is_set()
+
     def _all_sent(self, saver: Saver) -> bool:
         return all(outbox.sent >= outbox.log.end for outbox in saver.outboxes.values())
 
@@ -299,7 +294,7 @@ class LiveRun:
         if self.options.stop.is_set():
             if self._intake:
                 self._intake.sync()
-            raise _StopError
+            raise StopError
         self._do_errands()
         records = []
         for _ in range(1 if wait else 20):

@@ -17,6 +17,8 @@ from headwater.store.folder import StateFolder
 from headwater.store.log import Log
 from headwater.store.readings import Readings
 
+SAVE_SECONDS = 3600
+LONGEST_REPLAY = 10  # seconds of work that a restart may have to repeat, unless saving takes long itself
 _ERA_LENGTH = 12 * HOUR
 _ERA_BYTES = 128 * 2**20
 

@@ -11,6 +11,7 @@ from headwater.store.folder import StateFolder
 
 Request: TypeAlias = Literal["status", "write"]
 
+STUCK_SECONDS = 120
 _PATIENCE = 10  # seconds
 
 

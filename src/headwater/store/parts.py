@@ -1,7 +1,6 @@
 """A table that a cluster has written is a folder of parts."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,18 +14,21 @@ def publish(parts: Sequence[Path], folder: Path) -> None:
     """Move them there, in place of an earlier file of that name or earlier parts."""
     if folder.is_file():
         folder.unlink()
-    for old in files_in(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    # Bringing them there can fail or take long, so the earlier parts stay until that is done.
+    near = [folder.with_name(f".{part.name}") if _is_far(part, folder) else part for part in parts]
+    for part, place in zip(parts, near, strict=True):
+        if part != place:
+            place.write_bytes(part.read_bytes())
+    targets = [folder / f"part-{number:05}{part.suffix}" for number, part in enumerate(parts)]
+    for place, target in zip(near, targets, strict=True):
+        place.replace(target)
+    for old in set(files_in(folder)) - set(targets):
         if old.parent == folder and _PART.fullmatch(old.name):
             old.unlink()
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, part in enumerate(parts):
-        _move(part, folder / f"part-{number:05}{part.suffix}")
 
 
-def _move(source: Path, target: Path) -> None:
-    if isinstance(source, BucketPath) and source.parts[:2] == target.parts[:2]:
-        source.replace(target)
-    elif isinstance(source, BucketPath) or isinstance(target, BucketPath):
-        target.write_bytes(source.read_bytes())
-    else:
-        shutil.move(source, target)
+def _is_far(part: Path, folder: Path) -> bool:
+    if isinstance(part, BucketPath) or isinstance(folder, BucketPath):
+        return part.parts[:2] != folder.parts[:2]
+    return part.stat().st_dev != folder.stat().st_dev

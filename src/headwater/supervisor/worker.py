@@ -18,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from headwater.cluster.live.run import live_run
+from headwater.cluster.live import live_run
 from headwater.connectors.pushed import Inbox
 from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart

@@ -17,7 +17,7 @@ from headwater.cluster.connection import connected
 from headwater.cluster.division import Division, maker_of
 from headwater.cluster.files import tasks
 from headwater.cluster.files.pool import Pool
-from headwater.cluster.files.tasks import Played, Shard, Split, Work
+from headwater.cluster.files.tasks import Played, Share, Split, Work
 from headwater.cluster.storage import claim
 from headwater.connectors.file_sink import FileSink
 from headwater.core.bucket import path_of
@@ -54,7 +54,9 @@ def backtest_on(cluster: Cluster, flow: Flow, options: Options) -> Iterator[Resu
     with connected(cluster) as ray:
         claim(storage)
         workers = cluster.bounds(max(int(ray.cluster_resources().get("CPU", 1)), 1))[1]
+        alone = backtest.results.mapping
         yield _Run(backtest, Pool(ray, workers, storage, options.progress)).run()
+        backtest.results.mapping = alone
 
 
 def _storage(cluster: Cluster, flow: Flow) -> Path:
@@ -131,7 +133,7 @@ class _Run:
             history.unusable.parts += [part for split in splits[name] for part in split.unusable]
         return splits
 
-    def _shards(self, splits: dict[str, list[Split]]) -> list[Shard]:
+    def _shards(self, splits: dict[str, list[Split]]) -> list[Share]:
         devices = len(np.unique(np.concatenate([split.hashes for own in splits.values() for split in own])))
         count = self.work.buckets * -(-devices // (MOST_DEVICES * self.work.buckets))
         count = count if splits.keys() - self.work.division.shared else 1
@@ -139,7 +141,7 @@ class _Run:
         def parts(own: list[Split], number: int) -> list[str]:
             return [part for split in own for part in split.parts[number % len(split.parts)]]
 
-        return [Shard(n, count, {name: parts(own, n) for name, own in splits.items()}) for n in range(count)]
+        return [Share(n, count, {name: parts(own, n) for name, own in splits.items()}) for n in range(count)]
 
     def _run_centre(self, played: list[Played]) -> None:
         work, division = self.work, self.work.division

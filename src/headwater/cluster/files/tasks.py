@@ -61,7 +61,9 @@ class Split:
     """Of its keys."""
 
 
-class Shard(NamedTuple):
+class Share(NamedTuple):
+    """The rows of one shard."""
+
     number: int
     of: int
     parts: dict[str, list[str]]
@@ -102,7 +104,7 @@ def split(work: Work, source: str, pieces: Iterable[Piece]) -> Split:
     return Split([spool.spill() for spool in spools], unusable.spill(), count, max(lasts, default=None), hashes)
 
 
-def play(work: Work, shard: Shard, ends: Ends) -> Played:
+def play(work: Work, shard: Share, ends: Ends) -> Played:
     division, played = work.division, Played()
     plan = work.plan(division.shard_flow(work.flow))
     own = [plan.with_actuals(name) for name, s in work.streams.items() if division.is_of_shard(s, shard.number)]

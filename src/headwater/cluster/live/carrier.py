@@ -11,13 +11,17 @@ from headwater.cluster.confluence import Confluence
 from headwater.cluster.live.journal import MORE, READING, Shipment, prune
 from headwater.cluster.live.task import Task, broker_of, own_topics
 from headwater.connectors.kafka.client import ANSWER_SECONDS
+from headwater.core.errors import DamagedError
 from headwater.engine.links.parcels import Entry, encode_entry, without_device
 from headwater.live.links.described import Description
-from headwater.live.links.receiving import LinkFeed, Offer
+from headwater.live.links.receiving import LinkFeed, Offer, check_offer
 
 _SENDER = "shards"
 _WAIT_SECONDS, _PRUNE_SECONDS = 0.1, 60
 _AT_ONCE = 200  # messages
+_MOST_CHUNKS = 2000
+_BEHIND = 200  # messages of a lane
+_LAST_SECONDS = 20
 
 _decode = msgspec.msgpack.Decoder(Shipment).decode
 
@@ -33,6 +37,7 @@ class Carrier:
         """Of the next offer; and by lane, the offset after its last whole shipment."""
         self._read, self._ends = [0] * task.notes.partitions, [1] * task.notes.partitions
         """By lane: how far it has read, past the markers of transactions; and where it ended at the start."""
+        self.is_behind, self._looked = False, 0.0
 
     @property
     def has_old_parcels(self) -> bool:
@@ -59,10 +64,23 @@ class Carrier:
             if time.monotonic() - self._pruned > _PRUNE_SECONDS:
                 prune(self._broker, self._topic, {number: offset for number, (offset, _) in enumerate(mark)})
                 self._pruned = time.monotonic()
+        if time.monotonic() - self._looked > 1:
+            ends = (self._consumer.get_watermark_offsets(self._partition(n), cached=True)[1] for n in range(len(lanes)))
+            self.is_behind = any(end - read > _BEHIND for end, read in zip(ends, self._read, strict=True))
+            self._looked = time.monotonic()
         if (full := {n for n in range(len(lanes)) if not self._confluence.has_room(n)}) != self._paused:
             self._consumer.pause([self._partition(number) for number in full - self._paused])
             self._consumer.resume([self._partition(number) for number in self._paused - full])
             self._paused = full
+
+    def finish(self) -> None:
+        """Once the shards have stopped. What it does not get to now waits for the next start."""
+        self._consumer, deadline = self._consumer or self._begin(), time.monotonic() + _LAST_SECONDS
+        ends = [high for _, high in self._bounds(self._consumer)]
+        while time.monotonic() < deadline and any(
+            self._read[number] < end for number, end in enumerate(ends) if number not in self._paused
+        ):
+            self.turn()
 
     def close(self) -> None:
         if self._consumer:
@@ -81,22 +99,35 @@ class Carrier:
             "enable.partition.eof": True,
         }
         consumer = self._broker.client("Consumer", {"fetch.queue.backoff.ms": 10}, options)
-        with self._broker.explaining(consumer):
-            bounds = [consumer.get_watermark_offsets(self._partition(n), ANSWER_SECONDS) for n in range(len(lanes))]
+        bounds = self._bounds(consumer)
         self._ends = [high for _, high in bounds]
         if any(low > own for (low, _), own in zip(bounds, self._following, strict=True)):
             logging.getLogger("headwater").warning("the state folder is older than the workers'. Results are lost")
         consumer.assign([self._partition(*own) for own in enumerate(self._following)])
         return consumer
 
+    def _bounds(self, consumer: Any) -> list[tuple[int, int]]:
+        with self._broker.explaining(consumer):
+            return [consumer.get_watermark_offsets(self._partition(n), ANSWER_SECONDS) for n in range(len(self._read))]
+
     def _take(self, message: Any) -> None:
         number = message.partition()
         self._chunks[number].append(message)
         self._read[number] = message.offset()
-        if message.key() != MORE.encode():
+        if message.key() != MORE.encode() or len(self._chunks[number]) > _MOST_CHUNKS:
             chunks, self._following[number] = self._chunks.pop(number), message.offset() + 1
-            shipment = _decode(content := b"".join(chunk.value() for chunk in chunks))
+            shipment = self._opened(content := b"".join(chunk.value() or b"" for chunk in chunks))
             self._confluence.add(number, shipment.parcel, len(content), shipment.behind, chunks[0].offset())
+
+    def _opened(self, content: bytes) -> Shipment:
+        """On a server, a user may own the broker, and so write to this topic."""
+        try:
+            shipment = _decode(content)
+        except msgspec.DecodeError:
+            raise DamagedError(f"the run's topic {self._topic} has foreign messages") from None
+        if self._task.flow.fence:
+            check_offer(Offer(_SENDER, "", "", entries=[encode_entry(Entry(0, [shipment.parcel]))]))
+        return shipment
 
     def _partition(self, *number_and_offset: int) -> Any:
         return self._broker.library.TopicPartition(self._topic, *number_and_offset)

@@ -14,6 +14,7 @@ from headwater.core.errors import HeadwaterError
 
 SILENT_SECONDS = 30
 """A worker that has not answered for so long is taken for dead. If it is not, Kafka refuses what it writes."""
+_STUCK_SECONDS = 900  # longer than any client's own time-outs
 _TURN_SECONDS = 0.2
 _GATHERING_SECONDS = 5  # for which shards wait for more workers that are starting
 _MOST_FALSE_STARTS = 3
@@ -93,6 +94,8 @@ class Coordinator:
         actor.question, actor.ready, self._false_starts = None, actor.ready or time.monotonic(), 0
         actor.has = {shard for shard, report in answer.reports.items() if not report.ended}
         self._tally.add(answer)
+        if any(report.silent > _STUCK_SECONDS for report in answer.reports.values()):
+            self._lose(actor, f"a partition has been stuck for {_STUCK_SECONDS} s")
 
     def _lose(self, actor: _Actor, cause: str) -> None:
         self._dismiss(actor)

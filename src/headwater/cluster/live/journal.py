@@ -42,7 +42,7 @@ class Journal:
         self._name = f"hw-{identity}-{partition}"
         defaults = PRODUCING | {"transaction.timeout.ms": _LONGEST_TRANSACTION}
         self._producer = broker.client("Producer", defaults, {"transactional.id": self._name})
-        self._page, self._open = Page(0, []), False
+        self._page, self._open, self.largest = Page(0, []), False, broker.largest
         self.offset = 0
         """No page that is yet to be committed lies before this."""
         with broker.explaining(self._producer):
@@ -80,8 +80,8 @@ class Journal:
             produce(self._producer, topic, messages, partition)
 
     def ship(self, shipment: Shipment) -> None:
-        content = msgspec.msgpack.encode(shipment)
-        chunks = [content[start : start + _CHUNK] for start in range(0, len(content), _CHUNK)]
+        content, size = msgspec.msgpack.encode(shipment), min(_CHUNK, self.largest - len(MORE))
+        chunks = [content[start : start + size] for start in range(0, len(content), size)]
         self.send(self._parcels, [*((MORE, chunk) for chunk in chunks[:-1]), ("", chunks[-1])], self._partition)
 
     def commit(self, checkpoint: str | None = None) -> None:

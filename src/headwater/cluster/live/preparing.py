@@ -14,7 +14,7 @@ from headwater.cluster.storage import claim, is_claimed
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.connectors.kafka.client import ANSWER_SECONDS, KafkaSettings
 from headwater.connectors.kafka.client import Cluster as Broker
-from headwater.core.errors import HeadwaterError, SettingError
+from headwater.core.errors import HeadwaterError, SettingError, quoted
 from headwater.core.times import wall_clock
 from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow
@@ -23,6 +23,7 @@ from headwater.live.startup import lasting_layouts
 from headwater.live.survey import Survey, WaitingError
 from headwater.store.folder import StateFolder
 
+MOST_PARTITIONS = 4096
 _KEPT_UNTIL_DELETED = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _CONNECTION = set(KafkaSettings.model_fields) - {"options"}
 
@@ -53,6 +54,12 @@ def prepare(flow: Flow, cluster: Cluster, folder: StateFolder, relearn: bool, pa
     plan = _survey(flow, folder, notes, relearn, pause)
     sinks = _direct_sinks(flow, Division.of(plan))
     division = Division.of(plan, [sink.settings.input for name, sink in flow.sinks.items() if name not in sinks])
+    shared = {name: name in division.shared for name in flow.sources}
+    if turned := [name for name in shared if notes.shared.get(name, shared[name]) != shared[name]]:
+        raise HeadwaterError(
+            f"the edit changes whether {quoted(turned)} is split by device or read whole, as with `via`. "
+            "Give that source a new name, or start with a new state folder"
+        )
     while True:
         try:
             partitions = count_partitions(flow, division, notes.partitions)
@@ -64,7 +71,7 @@ def prepare(flow: Flow, cluster: Cluster, folder: StateFolder, relearn: bool, pa
             pause(str(error), True)
     layouts = msgspec.json.decode(msgspec.json.encode({name: asdict(r.layout) for name, r in plan.readers.items()}))
     notes.partitions, notes.flow, notes.layouts, notes.loaded = partitions, flow.document, layouts, plan.context.loaded
-    notes.relearns += relearn
+    notes.relearns, notes.shared = notes.relearns + relearn, shared
     notes.write(folder)
     return Task(flow, division, sinks, notes, folder.identity, storage, folder.path)
 
@@ -90,7 +97,9 @@ def count_partitions(flow: Flow, division: Division, before: int) -> int:
         )
     if len(set(counts.values())) > 1:
         raise HeadwaterError(f"on a cluster, all topics of devices need the same number of partitions, but {said}")
-    return max(counts.values(), default=1)
+    if (count := max(counts.values(), default=1)) > MOST_PARTITIONS:
+        raise HeadwaterError(f"a run can have {MOST_PARTITIONS:,} partitions at most, but {said}")
+    return count
 
 
 def _survey(flow: Flow, folder: StateFolder, notes: Notes, relearn: bool, pause: Pause) -> Plan:

@@ -1,6 +1,7 @@
 """From a shard's checkpoint and its journal to a processor that is as far as the last commit, with today's flow."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ logger = logging.getLogger("headwater")
 
 def last_checkpoint(pages: list[Page], folder: Path) -> str | None:
     name = next((page.checkpoint for page in reversed(pages) if page.checkpoint), None)
+    if name and not re.fullmatch(r"[0-9a-f]{32}\.npz", name):  # whoever owns the broker can write to that topic
+        raise DamagedError(f"the topic that names the checkpoints in {folder} has foreign messages")
     if pages and not name and (pages[0].first or any(page.records for page in pages)):
         raise DamagedError(
             f"the topic that names the checkpoints in {folder} has lost messages. Use a new state folder"

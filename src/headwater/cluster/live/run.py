@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from contextvars import copy_context
 
 from headwater.cluster.connection import connected
+from headwater.cluster.division import CENTRE
 from headwater.cluster.live.carrier import Carrier
 from headwater.cluster.live.coordinator import Coordinator
 from headwater.cluster.live.preparing import check_flow, count_partitions, prepare
@@ -14,6 +15,7 @@ from headwater.cluster.live.scaling import Scaling
 from headwater.cluster.live.tally import Tally
 from headwater.cluster.live.task import Task
 from headwater.connectors.failures import UnavailableError
+from headwater.core.errors import HeadwaterError
 from headwater.engine.driver import share_a_clock
 from headwater.flow.cluster import Cluster
 from headwater.flow.flow import Flow
@@ -28,16 +30,14 @@ from headwater.live.survey import WaitingError
 _TOPICS_SECONDS = 5
 
 
-def live_run(flow: Flow, options: LiveOptions, cluster: Cluster | None) -> LiveRun:
-    return ClusterRun(flow, options, cluster) if cluster else LiveRun(flow, options)
-
-
 class ClusterRun(LiveRun):
     def __init__(self, flow: Flow, options: LiveOptions, cluster: Cluster) -> None:
         check_flow(flow)
         super().__init__(flow, options)
         self._cluster, self._tally = cluster, Tally(1)
         self._failures, self._closing = list[BaseException](), threading.Event()
+        self._carrier: Carrier | None = None
+        self._carrying: threading.Thread | None = None
 
     def run(self) -> None:
         super().run()
@@ -58,39 +58,59 @@ class ClusterRun(LiveRun):
         partitions, self._tally = task.notes.partitions, Tally(task.notes.partitions)
         low, high = (min(bound, partitions) for bound in self._cluster.bounds(partitions))
         coordinator = Coordinator(ray, task, Scaling(low, high, self._cluster.patience), self._tally)
-        carrier = Carrier(task, links, arrived)
-        threads = [self._keep_on(own.turn, own.close) for own in (coordinator, carrier)]
-        threads.append(self._keep_on(lambda: self._look_after_cluster(task, carrier), lambda: None))
-        for thread in threads:
+        carrier = self._carrier = Carrier(task, links, arrived)
+        steering = self._in_thread(lambda: self._steer(coordinator))
+        carrying = self._carrying = self._in_thread(lambda: self._carry(carrier, steering))
+        watching = self._in_thread(lambda: self._repeat(lambda: self._look_after_cluster(task, carrier, high)))
+        for thread in (steering, carrying, watching):
             cleanup.callback(thread.join)
         cleanup.enter_context(closing(links))
         cleanup.callback(self._closing.set)
         return intake, saver
 
-    def _keep_on(self, turn: Callable[[], None], close: Callable[[], None]) -> threading.Thread:
-        """In a thread. A failure stops the run."""
+    def _is_to_stop(self) -> bool:
+        """The workers stop first, so that the centre gets their last results."""
+        return bool(self._failures) or not (self._carrying and self._carrying.is_alive())
 
-        def work() -> None:
+    def _steer(self, coordinator: Coordinator) -> None:
+        with closing(coordinator):
+            self._repeat(coordinator.turn, self.options.stop.is_set)
+
+    def _carry(self, carrier: Carrier, steering: threading.Thread) -> None:
+        with closing(carrier), suppress(UnavailableError):
+            self._repeat(carrier.turn, lambda: not steering.is_alive())
+            if not self._closing.is_set():
+                carrier.finish()
+
+    def _repeat(self, turn: Callable[[], None], until: Callable[[], bool] = lambda: False) -> None:
+        while not (self._closing.is_set() or until()):
             try:
-                with ExitStack() as cleanup:
-                    cleanup.callback(close)
-                    while not self._closing.is_set():
-                        try:
-                            turn()
-                        except (UnavailableError, WaitingError):
-                            self._closing.wait(1)
+                turn()
+            except (UnavailableError, WaitingError):
+                self._closing.wait(1)
+
+    def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
+        """A failure stops the run."""
+
+        def guarded() -> None:
+            try:
+                work()
             except BaseException as error:
                 self._failures.append(error)
                 self.options.stop.set()
-                self.bell.ring()
 
-        (thread := threading.Thread(target=copy_context().run, args=[work], daemon=True)).start()
+        (thread := threading.Thread(target=copy_context().run, args=[guarded], daemon=True)).start()
         return thread
 
-    def _look_after_cluster(self, task: Task, carrier: Carrier) -> None:
+    def _look_after_cluster(self, task: Task, carrier: Carrier, workers: int) -> None:
         if task.notes.erased and self._tally.is_running and not carrier.has_old_parcels:
             task.notes.erased = []
             task.notes.write(self.folder)
+        if task.flow.fence and self._tally.memory > task.flow.fence.memory * workers:
+            raise HeadwaterError(
+                f"its state needs {self._tally.memory / 1e6:,.1f} MB, over its `memory` of "
+                f"{task.flow.fence.memory / 1e6:,g} MB for each of {workers} workers"
+            )
         if not self._closing.wait(_TOPICS_SECONDS):
             count_partitions(task.flow, task.division, task.notes.partitions)
 
@@ -100,4 +120,5 @@ class ClusterRun(LiveRun):
 
     def _figures(self, stage: str, problems: list[str], now: float) -> Status:
         self._tally.add_to(status := super()._figures(stage, problems, now))
+        status.behind += [CENTRE] * bool(self._carrier and self._carrier.is_behind)
         return status

@@ -10,7 +10,7 @@ import io
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from headwater.connectors.failures import UnavailableError
 from headwater.core.batch import NO_INTS, Ints
-from headwater.core.errors import DamagedError
+from headwater.core.errors import DamagedError, HeadwaterError
 from headwater.core.state import Saved, from_bytes
 from headwater.live.processor import Processor
 from headwater.store.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
@@ -58,6 +59,16 @@ def read_file(path: Path) -> Checkpoint:
         raise DamagedError(f"the checkpoint {path} is missing. Restore it, or start with a new state folder") from None
 
 
+def write_file(path: Path, content: Checkpoint) -> int:
+    """It gives the size."""
+    save_checkpoint(file := io.BytesIO(), content)
+    try:
+        write_durably(path, file.getvalue())
+    except HeadwaterError as error:
+        raise UnavailableError(str(error)) from error
+    return file.tell()
+
+
 def read_round(path: Path) -> Round:
     return msgspec.convert(read_file(path).about["round"], Round)
 
@@ -75,6 +86,7 @@ class Slices:
         self._due: deque[Slice] = deque()
         self._writer, self._writing = ThreadPoolExecutor(1), list[Future[None]]()
         self._waiting, self._at_once, self._texts = NO_INTS, _FIRST_SLICE, 0
+        self._ending, self._needed = "", set[str]()
         self.round: Round | None = None
         """While one is under way."""
         self.bytes, self.longest_pause = 0, 0.0
@@ -101,6 +113,7 @@ class Slices:
 
     def begin(self, about: dict[str, Any], everything: bool = False) -> None:
         began, engine, homes = time.monotonic(), self._engine, self._home.values
+        engine.prune_texts()
         # A slice that is mostly out of date, or small, is saved again, so that its file can go.
         held = np.bincount(homes[homes >= 0], minlength=self._number)
         sparse = [
@@ -132,14 +145,22 @@ class Slices:
             slots, self._waiting = self._waiting[: self._at_once], self._waiting[self._at_once :]
             self._save(self._in_use(slots), time.monotonic())
             return None
+        if self._ending:
+            name, self._ending, self.round = self._ending, "", None
+            return name
         needed = set(np.unique(self._home.values).tolist())
         self._slices = [own for own in self._slices if own.number in needed]
         self._gone = {key: last for key, last in self._gone.items() if last >= self._slices[0].number}
+        self.round.gone = {key: last for key, last in self.round.gone.items() if last >= self._slices[0].number}
         self.round.slices = self._slices
-        name = self._write({"round": msgspec.to_builtins(self.round)}, {})
-        self._writing.pop().result()
-        self.round = None
-        return name
+        self._ending = self._write({"round": msgspec.to_builtins(self.round)}, {})
+        self._needed = {self._ending, self.round.head, self.round.about["plan"], *(own.name for own in self._slices)}
+        return None
+
+    def needless(self) -> list[Path]:
+        """The files that the last round does not need. Look before the commit that names it, and delete them
+        afterwards: a worker that has been replaced never gets that far, so it cannot delete its successor's."""
+        return [path for path in files_in(self._folder) if path.name not in self._needed]
 
     def close(self) -> None:
         self._writer.shutdown(cancel_futures=True)
@@ -160,9 +181,7 @@ class Slices:
 
     def _write(self, about: dict[str, Any], arrays: Saved) -> str:
         def write() -> None:
-            save_checkpoint(file := io.BytesIO(), Checkpoint(about, arrays))
-            write_durably(self._folder / name, file.getvalue())
-            self.bytes += file.tell()
+            self.bytes += write_file(self._folder / name, Checkpoint(about, arrays))
 
         name = f"{uuid.uuid4().hex}.npz"
         self._writing.append(self._writer.submit(write))
@@ -183,11 +202,3 @@ class Slices:
 
     def _in_use(self, slots: Ints) -> Ints:
         return slots[np.not_equal(self._engine.keys.names[slots], None)]  # type: ignore[call-overload]
-
-
-def needless(folder: Path, name: str) -> Iterator[Path]:
-    """The files that a round does not need. Look before the commit that names it, and delete them afterwards: a
-    worker that has been replaced meanwhile never gets that far, so it cannot delete its successor's."""
-    saved = read_round(folder / name)
-    needed = {name, saved.head, saved.about["plan"], *(own.name for own in saved.slices)}
-    return (path for path in files_in(folder) if path.name not in needed)

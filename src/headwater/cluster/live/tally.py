@@ -11,7 +11,7 @@ import numpy as np
 
 from headwater.cluster.live.task import Answer
 from headwater.core.errors import HeadwaterError
-from headwater.live.status import Status
+from headwater.live.status import STUCK_SECONDS, Status
 
 _REPEAT_SECONDS = 60  # for which a line that one shard has logged is not shown for others
 _CENSUS_SECONDS = 1
@@ -26,6 +26,7 @@ class Tally:
         self._counts, self._lock = Counter[tuple[str, ...]](), threading.Lock()
         self._hashes, self._next_census = dict[int, Any](), 0.0
         self._said, self._strays, self._has_news = dict[str, float](), list[str](), False
+        self._has_run = False
         self.front: int | None = None
         self.workers = self.awaited = self._saved_bytes = 0
         self.busy = self._longest_pause = 0.0
@@ -39,6 +40,10 @@ class Tally:
         return sum(own.lag for own in self._statuses.values())
 
     @property
+    def memory(self) -> int:
+        return sum(own.memory for own in self._statuses.values())
+
+    @property
     def read(self) -> int:
         return sum(count for (what, *_), count in self._counts.items() if what == "read")
 
@@ -48,11 +53,13 @@ class Tally:
             self._say(level, line)
         for shard, report in answer.reports.items():
             status, before = report.status, self._statuses[shard]
-            if report.failure:
-                raise HeadwaterError(report.failure)
+            if report.failure or (report.refused and not self._has_run):
+                raise HeadwaterError(report.failure or status.problems[0])
+            if report.silent > STUCK_SECONDS:
+                status.problems = [f"partition {shard} is stuck"]
             for problem in status.problems if report.ended else ():
                 self._say(logging.WARNING, f"{problem}. The partition starts again from its checkpoint")
-            if status.stage == "starting":
+            if status.stage == "starting" and not status.problems:
                 status.problems = before.problems
             with self._lock:
                 self._statuses[shard] = status
@@ -62,6 +69,7 @@ class Tally:
             self.front = self.front if report.front is None else max(report.front, self.front or report.front)
             if report.hashes is not None:
                 self._hashes[shard], self._has_news = report.hashes, True
+        self._has_run = self._has_run or self.is_running
         if self._has_news and (began := time.monotonic()) >= self._next_census:
             self._find_strays()
             self._has_news, self._next_census = False, began + max(_CENSUS_SECONDS, 50 * (time.monotonic() - began))
@@ -84,6 +92,7 @@ class Tally:
         status.devices, status.lag, status.workers = sum(own.devices for own in statuses), self.lag, self.workers
         status.unsaved, status.busy = max(status.unsaved, *(own.unsaved for own in statuses)), status.busy + self.busy
         status.saved_bytes, status.longest_pause = self._saved_bytes, self._longest_pause
+        status.memory += self.memory
         if status.stage == "running" and (starting := sum(own.stage != "running" for own in statuses)):
             waiting = not self.workers and self.awaited
             status.stage = "waiting for a worker" if waiting else f"starting {starting} of {len(statuses)} partitions"

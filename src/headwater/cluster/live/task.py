@@ -23,6 +23,8 @@ class Notes(msgspec.Struct):
     format: int = 1
     partitions: int = 0
     """Zero until the run's own topics have been made."""
+    shared: dict[str, bool] = {}
+    """By source, whether every shard reads all of it."""
     flow: dict[str, Any] = {}
     layouts: dict[str, Any] = {}
     loaded: dict[str, str] = {}
@@ -81,6 +83,10 @@ class Report:
     ended: bool = False
     failure: str | None = None
     """What ends the whole run. After any other end, the shard can be opened again."""
+    refused: bool = False
+    """Whether its problem may lie in the settings."""
+    silent: float = 0
+    """The seconds since its last sign of life."""
 
 
 @dataclass

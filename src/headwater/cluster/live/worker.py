@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 
 from headwater.cluster.connection import work_in
-from headwater.cluster.live.shard import Shard
+from headwater.cluster.live.shard import Shard, Turns
 from headwater.cluster.live.task import Answer, Report, Task
 from headwater.cluster.storage import require
 from headwater.connectors.failures import RefusedError, UnavailableError
@@ -35,7 +35,7 @@ class Worker:
     def __init__(self, task: Task) -> None:
         gc.set_threshold(200_000)
         work_in(task.folder)
-        self._task, self._turn, self._log, self._used = task, threading.Lock(), _Lines(), time.process_time()
+        self._task, self._turns, self._log, self._used = task, Turns(), _Lines(), time.process_time()
         self._shards: dict[int, tuple[Shard, Future[Report]]] = {}
         self._lasting = ExitStack()
         self._lasting.enter_context(compiling_apart())
@@ -44,7 +44,7 @@ class Worker:
     def steer(self, wanted: Collection[int], front: int | None) -> Answer:
         """Open and close shards. One that has failed says so, and is opened again only if it is then still wanted."""
         for number in set(wanted) - self._shards.keys():
-            self._shards[number] = Shard(self._task, number, self._turn), Future()
+            self._shards[number] = Shard(self._task, number, self._turns), Future()
             threading.Thread(target=self._run, args=self._shards[number], daemon=True).start()
         reports = {}
         for number, (shard, ended) in list(self._shards.items()):
@@ -57,12 +57,12 @@ class Worker:
         return Answer(reports, [lines.popleft() for _ in range(len(lines))], self._used - before)
 
     def _run(self, shard: Shard, ended: Future[Report]) -> None:
-        problems, failure = [], None
+        problems, failure, refused = [], None, False
         try:
             require(self._task.storage)
             shard.run()
         except (UnavailableError, OSError) as error:
-            problems, failure = [str(error)], str(error) if isinstance(error, RefusedError) else None
+            problems, refused = [str(error)], isinstance(error, RefusedError)
             time.sleep(_RETRY_SECONDS)
         except HeadwaterError as error:
             failure = str(error)
@@ -72,6 +72,6 @@ class Worker:
         report.status = Status(
             "stopped", problems, devices=report.status.devices, saved_bytes=report.status.saved_bytes
         )
-        report.ended, report.failure = True, failure
+        report.ended, report.failure, report.refused = True, failure, refused
         shard.bell.close()
         ended.set_result(report)

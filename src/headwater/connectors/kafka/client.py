@@ -17,6 +17,7 @@ from headwater.core.settings import check_secret
 
 ANSWER_SECONDS = 10
 
+_RECORD_BYTES = 100  # beside the key and the payload
 _SECRET_OPTION = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config", re.IGNORECASE)
 _TUNING = re.compile(r"[a-z.]+\.(ms|bytes|kbytes|size|messages)|compression\.(type|codec|level)|partitioner")
 _QUIET = logging.getLogger("headwater.librdkafka")
@@ -65,6 +66,11 @@ class Cluster:
                 context.require_trust(f"the option `{name}`", "options")
         self.options = {name: context.expanded(str(value), "options") for name, value in settings.options.items()}
         self.last_error: Any = None
+
+    @property
+    def largest(self) -> int:
+        """The most bytes of key and payload in a message."""
+        return int(self.options.get("message.max.bytes", 1_000_000)) - _RECORD_BYTES
 
     def client(self, kind: str, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         """A `Consumer` or a `Producer`. Users' options may replace the defaults, but not what the promises rest on."""

@@ -10,7 +10,6 @@ from headwater.core.context import Context
 from headwater.formats.encoding import Message
 
 PRODUCING = {"partitioner": "murmur2_random", "linger.ms": 2, "allow.auto.create.topics": True}
-_RECORD_BYTES = 100  # beside the key and the payload
 
 
 class KafkaSink(MessageSink):
@@ -50,7 +49,7 @@ class _Transactions(Outlet):
 
     def __init__(self, cluster: Cluster, topic: str, identity: str) -> None:
         self._cluster, self._topic = cluster, topic
-        self.largest = int(cluster.options.get("message.max.bytes", 1_000_000)) - _RECORD_BYTES
+        self.largest = cluster.largest
         self._producer = cluster.client("Producer", PRODUCING, {"transactional.id": identity})
         group = cluster.client("Consumer", {}, {"group.id": identity, "enable.auto.commit": False})
         try:

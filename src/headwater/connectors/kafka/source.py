@@ -13,6 +13,8 @@ from headwater.connectors.protocol import SinkSettings
 from headwater.core.context import Context
 from headwater.core.settings import Several
 
+_INTERNAL = re.compile(r"__|hw-[0-9a-f]{10}-(log|parcels)$")  # the broker's own topics, and those of runs on a cluster
+
 
 def _pattern(topic: str) -> re.Pattern[str]:
     return re.compile(topic if topic.startswith("^") else translate(topic))
@@ -59,4 +61,4 @@ class KafkaSource(LiveSource):
         return isinstance(sink, KafkaSink.Settings) and sink.url == self.settings.url and self.reads(sink.topic)
 
     def reads(self, topic: str) -> bool:
-        return not topic.startswith("__") and any(_pattern(wanted).match(topic) for wanted in self.settings.topic)
+        return not _INTERNAL.match(topic) and any(_pattern(wanted).match(topic) for wanted in self.settings.topic)

@@ -61,6 +61,8 @@ class Exit:
         self.cells = 0
         self.wants: Callable[[Lane], bool] = lambda lane: True
         """After a restart a lane may have had the first passes already."""
+        self.is_one_of_many = False
+        """Whether other engines send other devices of the same site."""
         self._schemas = sent_schemas(plan, link)
 
     def add(self, streams: Mapping[str, Parts]) -> None:
@@ -108,7 +110,8 @@ class Exit:
         for lane in filter(self.wants, self.lanes if streams else ()):
             exempt = self._names(lane, np.setdiff1d(lane.slots, slots))
             self.seal(lane)
-            lane.parcels.append(Parcel(jump=Jump(length, dict.fromkeys(streams, exempt))))
+            among = self._names(lane, lane.slots) if self.is_one_of_many else None
+            lane.parcels.append(Parcel(jump=Jump(length, dict.fromkeys(streams, exempt), among)))
             self.loaded[lane.site] = lane
 
     def _by_lane(self, rows: Batch) -> Iterable[tuple[Lane, Batch]]:

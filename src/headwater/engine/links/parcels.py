@@ -44,6 +44,8 @@ class Jump(Struct, array_like=True):
     length: int
     exempt: dict[str, list[str]]
     """By stream whose clock has jumped, the keys that did not go along."""
+    among: list[str] | None = None
+    """The sender's keys, if its site has other senders with clocks of their own."""
 
 
 class Parcel(Struct, array_like=True, omit_defaults=True):
@@ -139,4 +141,5 @@ def without_device(key: str, content: bytes) -> bytes:
         parcel.closing = [other for other in parcel.closing if other != key]
         if parcel.jump:
             parcel.jump.exempt = {s: [other for other in own if other != key] for s, own in parcel.jump.exempt.items()}
+            parcel.jump.among = parcel.jump.among and [other for other in parcel.jump.among if other != key]
     return encode_entry(entry)

@@ -84,7 +84,7 @@ class LinkFeed(Feed):
     def offer(self, offer: Offer, trusted: bool = False) -> Future[Receipt]:
         """Any thread may call it. The receipt comes once the entries are on disk."""
         if not trusted:
-            _check(offer)
+            check_offer(offer)
         if self._part.fleet is None:
             offer.site = ""
         elif offer.site not in self._part.fleet:
@@ -153,7 +153,7 @@ def _name(offer: Offer) -> str:
     return f'"{offer.sender}"' + f' at "{offer.site}"' * bool(offer.site)
 
 
-def _check(offer: Offer) -> None:
+def check_offer(offer: Offer) -> None:
     """An entry that stopped the run would be in its log, and stop every restart too."""
     try:
         if offer.description:
