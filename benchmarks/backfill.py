@@ -1,4 +1,4 @@
-"""Two workers against one, on two Ray nodes: from files in an S3 store, and from a Kafka topic's past."""
+"""Two workers against one, on two Ray nodes: from files in a shared folder and in an S3 store, and from a Kafka topic's past."""
 
 import os
 import time
@@ -16,7 +16,9 @@ FILES, DEVICES, DAYS = 8, 1000, 365  # of each file
 MESSAGES = 1000, 120  # devices, days
 
 
-def on_files(nodes, bucket):
+def on_files(nodes, bucket, where):
+    print(f" {where}")
+    (bucket / "in").mkdir()
     rows = simulated(devices=DEVICES, days=DAYS)
     for number in range(FILES):
         rows.with_columns(key=pl.col("key") + f"-{number}").write_parquet(f"{bucket}/in/{number}.parquet")
@@ -58,7 +60,9 @@ def on_kafka(nodes, bucket, broker):
 with Seaweed() as store:
     os.environ |= store.environment | ON_LOOPBACK
     with Ray(cores=1) as nodes:
-        on_files(nodes, store.folder_in_it())
+        with TemporaryDirectory() as folder:
+            on_files(nodes, Path(folder), "a shared folder")
+        on_files(nodes, store.folder_in_it(), "an S3 store")
         with Kafka() as broker:
             on_kafka(nodes, store.folder_in_it(), broker)
 finish()

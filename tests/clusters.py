@@ -76,6 +76,8 @@ class Ray:
         self.folder, self.cores = Path(tempfile.mkdtemp(prefix="ray-")), cores
         # Ray would start a process for each core at once, which no task of ours could use.
         own = {"RAY_enable_worker_prestart": "0", "PYTHONPATH": str(Path(__file__).parent)}
+        own["RAY_TMPDIR"] = str(self.folder)  # where it notes its address
+        (self.folder / "ray").mkdir()
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
         self._starter = psutil.Popen([sys.executable, "-c", NODES, self.folder], env=os.environ | own, **pipes)
 

@@ -64,7 +64,7 @@ class Simulated:
             if self.described != self.version:
                 offer.description = msgspec.json.encode(Description(self.version, {"meters": SCHEMA}))
             try:
-                self.sent, _ = await self.line.call("offer", self.orders.duties[0].address.pipeline, "cloud", offer)
+                self.sent, *_ = await self.line.call("offer", self.orders.duties[0].address.pipeline, "cloud", offer)
                 self.described = self.version
                 return time.monotonic() - began
             except HeadwaterError:

@@ -133,7 +133,8 @@ def test_a_checkpoint_costs_what_has_changed_and_old_files_go(setup, monkeypatch
     for block in rows[12_010:].iter_slices(4000):
         one.take(setup.publish(block))
         whole = one.save()
-    eventually(lambda: sum(file.stat().st_size for file in files_in(one.task.storage)) < 1.1 * whole)
+    eventually(lambda: not one.slices.needless())
+    assert sum(file.stat().st_size for file in files_in(one.task.storage)) < 1.1 * whole
 
 
 def test_a_forgotten_device_stays_forgotten(setup, monkeypatch):
