@@ -50,7 +50,7 @@ class Keys:
         slot = self.slots.get(name)
         if slot is None:
             if not self._free:
-                self._grow()
+                self.reserve(self.capacity + max(8, self.capacity // 4))
             slot = self.slots[name] = heapq.heappop(self._free)
             self.names[slot] = name
             self.version += 1
@@ -92,10 +92,10 @@ class Keys:
             self._ranks = (self.version, ranks)
         return self._ranks[1]
 
-    def _grow(self) -> None:
-        old, extra = self.capacity, max(8, self.capacity // 4)
+    def reserve(self, capacity: int) -> None:
+        old, extra = self.capacity, max(capacity - self.capacity, 0)
         self.names = np.concatenate([self.names, np.full(extra, None, object)])
-        self._free = list(range(old, old + extra))
+        self._free += range(old, old + extra)
         for derived in self._derived:
             derived.values = np.concatenate([derived.values, np.zeros(extra, np.int64)])
 

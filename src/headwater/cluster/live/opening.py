@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import polars as pl
 
 from headwater.cluster.live import recovery
 from headwater.cluster.live.journal import Journal
-from headwater.cluster.live.slices import Slices, read_file, read_round, write_file
+from headwater.cluster.live.slices import Round, Slices, read_file, read_round, write_file
 from headwater.cluster.live.task import Task, broker_of
 from headwater.connectors.kafka.reader import Reader
 from headwater.connectors.outlets import MessageSink
@@ -21,9 +21,10 @@ from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.formats.encoding import Message
 from headwater.live.intake import Bell, Intake, note_receipt
+from headwater.live.memory import give_back
 from headwater.live.outputs import Outputs, Targets
 from headwater.live.processor import Processor
-from headwater.live.records import Start
+from headwater.live.records import Record, Start
 from headwater.live.startup import recall_from, saved_flow, saved_plan
 from headwater.store.checkpoint import Checkpoint
 from headwater.store.folder import StateFolder
@@ -59,11 +60,16 @@ class Opening:
         bell: Bell,
         send: Callable[[str, list[Message]], None],
         pause: Callable[[], None],
+        turn: Callable[[], AbstractContextManager[None]],
         cleanup: ExitStack,
     ) -> None:
-        """`send` gets a sink's name and its messages. `pause` is called often, and may raise to give up."""
+        """`send` gets a sink's name and its messages. `pause` is called often, and may raise to give up.
+
+        It loads a checkpoint only within a `turn`.
+        """
         self._task, self._number, self._folder = task, number, task.storage / str(number)
         self._bell, self._send, self._pause, self._cleanup = bell, send, pause, cleanup
+        self._turn = turn
 
     def open(self) -> Opened:
         task, notes, flow = self._task, self._task.notes, self._task.division.shard_flow(self._task.flow)
@@ -87,10 +93,10 @@ class Opening:
         plan = f"plan-{hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]}.npz"
         relearn = before.get("relearns", 0) < notes.relearns
         if saved and before["plan"] == plan and not relearn:
-            recovery.replay(processor, slices, saved, records, self._pause)
+            self._replay(processor, slices, saved, records)
         elif saved:
             old = self._old_processor(before["plan"], saved.position)
-            recovery.replay(old, self._slices(old), saved, records, self._pause)
+            self._replay(old, self._slices(old), saved, records)
             for _, record in records:
                 note_receipt(flow, feeds, record)
             now = records[-1][1].now if records else before["now"]
@@ -104,6 +110,16 @@ class Opening:
         if is_new := any(before.get(name) != value for name, value in about.items()):
             write_file(self._folder / plan, Checkpoint(described, {}))
         return Opened(journal, intake, processor, slices, about, is_new)
+
+    def _replay(self, processor: Processor, slices: Slices, saved: Round, records: list[tuple[int, Record]]) -> None:
+        with self._turn():
+            slices.load(saved)
+            for number, record in records:
+                slices.load_due()
+                processor.replay(number, record, [])
+                self._pause()
+            slices.load_due()
+        give_back()
 
     def _feeds(self, flow: Flow, known: Mapping[str, Any]) -> dict[str, Reader]:
         feeds = {}

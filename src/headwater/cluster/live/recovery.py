@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from headwater.cluster.live.journal import Page
-from headwater.cluster.live.slices import Round, Slices
 from headwater.connectors.kafka.reader import Reader
 from headwater.connectors.live import Delivery
 from headwater.core.errors import DamagedError, quoted
@@ -36,17 +35,6 @@ def last_checkpoint(pages: list[Page], folder: Path) -> str | None:
 def records_since(pages: list[Page], position: int) -> list[tuple[int, Record]]:
     numbered = (own for page in pages for own in enumerate(page.records, page.first))
     return [(number, decode_record(entry)) for number, entry in numbered if number >= position]
-
-
-def replay(
-    processor: Processor, slices: Slices, saved: Round, records: list[tuple[int, Record]], pause: Callable[[], None]
-) -> None:
-    slices.load(saved)
-    for number, record in records:
-        slices.load_due()
-        processor.replay(number, record, [])
-        pause()
-    slices.load_due()
 
 
 def take_over(

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
@@ -37,7 +38,7 @@ class Turns:
 
     work: threading.Lock = field(default_factory=threading.Lock)
     rounds: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(2))
-    """Of checkpoints. One can be cut while another is written, and more would only slow each other down."""
+    """For saving or loading checkpoints. One works while another waits for the storage; more would only take memory."""
 
 
 class Shard:
@@ -71,7 +72,7 @@ class Shard:
 
     def _open(self, cleanup: ExitStack) -> None:
         cleanup.enter_context(self._saving)
-        opened = Opening(self._task, self._number, self.bell, self._send, self._pause, cleanup).open()
+        opened = Opening(self._task, self._number, self.bell, self._send, self._pause, self._loading, cleanup).open()
         self._journal, self._intake, self._processor, self._slices, self._about, is_new = opened
         engine, outputs = self._processor.engine, self._processor.outputs
         self._exit = Exit(engine.plan, engine.graph, self._division.link(self._number), [""])
@@ -83,6 +84,15 @@ class Shard:
         outputs.counts.clear()
         if is_new:
             self._save(everything=True)
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        while not self._turns.rounds.acquire(timeout=1):
+            self._pause()
+        try:
+            yield
+        finally:
+            self._turns.rounds.release()
 
     def _send(self, sink: str, messages: list[Message]) -> None:
         fitting, oversized = by_size(messages, self._journal.largest)

@@ -50,6 +50,7 @@ class Round(msgspec.Struct):
     gone: dict[str, int]
     """Forgotten devices, each with the last slice that may hold it."""
     slices: list[Slice] = []
+    devices: int = 0
 
 
 def read_file(path: Path) -> Checkpoint:
@@ -95,6 +96,7 @@ class Slices:
     def load(self, saved: Round) -> None:
         """As far as the round's position. The rest comes with `load_due`."""
         engine, self._slices, self._gone = self._engine, list(saved.slices), dict(saved.gone)
+        engine.keys.reserve(saved.devices)  # growing step by step would leave holes in the heap
         self._number, self._due = saved.slices[-1].number + 1, deque(s for s in saved.slices if s.number >= saved.first)
         for own in (own for own in saved.slices if own.number < saved.first):
             self._load(own)
@@ -152,7 +154,7 @@ class Slices:
         self._slices = [own for own in self._slices if own.number in needed]
         self._gone = {key: last for key, last in self._gone.items() if last >= self._slices[0].number}
         self.round.gone = {key: last for key, last in self.round.gone.items() if last >= self._slices[0].number}
-        self.round.slices = self._slices
+        self.round.slices, self.round.devices = self._slices, len(self._engine.keys.slots)
         self._ending = self._write({"round": msgspec.to_builtins(self.round)}, {})
         self._needed = {self._ending, self.round.head, self.round.about["plan"], *(own.name for own in self._slices)}
         return None
