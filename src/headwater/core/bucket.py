@@ -81,12 +81,13 @@ class BucketPath(PurePosixPath):
     @contextmanager
     def _store(self) -> Iterator[Any]:
         with needs_extra("cluster"):
-            from obstore.exceptions import BaseError
+            import obstore  # whole, since threads that begin with different modules of it get it half made
+            import obstore.exceptions
         try:
             yield _bucket("".join(self.parts[1:2]), os.environ.get("AWS_ENDPOINT_URL"))
         except FileNotFoundError:
             raise FileNotFoundError(2, "No such file or bucket", str(self)) from None
-        except BaseError as error:
+        except obstore.exceptions.BaseError as error:
             raise OSError(f"{self} cannot be used: {str(error).splitlines()[0]}") from None
 
 
