@@ -1,4 +1,4 @@
-"""Two workers against one, on two Ray nodes: from files in a shared folder and in an S3 store, and from a Kafka topic's past."""
+"""Two workers against one, on two Ray nodes: from files in a folder and in an S3 store, and from a Kafka topic."""
 
 import os
 import time
