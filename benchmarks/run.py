@@ -26,6 +26,7 @@ CORES |= dict.fromkeys(
         "connectors",
         "server",
         "fog",
+        "pages",
         "backfill",
         "million",
         "sizing",

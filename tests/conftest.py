@@ -5,6 +5,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
+import browsing
 import clusters
 import pytest
 import running
@@ -20,7 +21,7 @@ from headwater.flow.cluster import Cluster
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 
-SHARED = ("ray_connection", "ray_nodes", "kafka", "cloud", "server", "influx", "postgres", "browser")
+SHARED = ("ray_connection", "ray_nodes", "kafka", "cloud", "site", "server", "influx", "postgres", "browser")
 """Fixtures that are slow to start. The tests of each run on one worker."""
 
 
@@ -47,6 +48,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"mosquitto", "kafka", "influx", "postgres", "s3"} & set(item.fixturenames):
             item.add_marker(pytest.mark.integration)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=turn_of)
@@ -118,6 +121,14 @@ def ray_connection(ray_nodes):
     """Runs then share the processes of its workers."""
     with connected(cluster := Cluster(ray_nodes.address)):
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not browsing.CHROMIUM:
+        pytest.skip("Chromium is not installed. On Debian: apt install chromium")
+    with browsing.launched() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

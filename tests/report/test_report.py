@@ -1,24 +1,12 @@
-import shutil
-
 import numpy as np
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 from pytest import approx
 from sample import DAY, START, series, simulated
 
 import headwater as hw
 
 NASTY = "</script><img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ BODIES = {
     "pipelines_plan": {"flow": "p"},
     "runs_move": {"step": "step", "to": "cloud"},
     "imports_set": {},
+    "events_acknowledge": {"ids": [1]},
     "results_sql": {"query": "from p.step"},
     "results_sparql": {"query": "ask {?a ?b ?c}"},
 }

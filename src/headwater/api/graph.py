@@ -35,8 +35,8 @@ def turtle(source: str | os.PathLike[str]) -> str:
     return (graph.read_bytes() if isinstance(graph, Path) else rdf.turtle(graph)).decode()
 
 
-def graph_in(path: Path, fresh: bool = False) -> Facts | Path:
-    """`fresh` says that its run has just written."""
+def graph_in(path: Path, fresh: bool = False, key: str | None = None) -> Facts | Path:
+    """`fresh` says that its run has just written. It may be of one `key` alone."""
     if path.is_file():
         return path
     folder = StateFolder(path) if fresh else written_folder(path)
@@ -49,6 +49,8 @@ def graph_in(path: Path, fresh: bool = False) -> Facts | Path:
 
     def gather() -> Facts:
         tables = {name: scan_table(folder, name) for name in table_names(folder)}
+        if key is not None:
+            tables = {name: own.filter(key=key) for name, own in tables.items() if "key" in own.collect_schema()}
         readings = [tables.pop(name) for name in about["sources"] if name in tables]
         return gathered(readings, tables, about.get("devices", {}))
 

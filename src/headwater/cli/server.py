@@ -22,7 +22,7 @@ def serve(
     cluster: str | None = None,
     storage: str | None = None,
 ) -> None:
-    """Run pipelines for many users, and serve their results, until Ctrl-C or SIGTERM.
+    """Run pipelines for many users, and serve their results and the web app, until Ctrl-C or SIGTERM.
 
     Args:
         state: The folder for all that it keeps; by default headwater.server.
@@ -41,6 +41,7 @@ def serve(
     with needs_extra("server"):
         from headwater.server import serving
         from headwater.server.platform import Options
+        from headwater.web.app import with_pages
 
     if not (0 < query_seconds <= 86_400 and rate > 0 and 0 < patience <= 86_400) or (key and not certificate):
         raise HeadwaterError(
@@ -54,7 +55,7 @@ def serve(
     if workers:
         workers.folder_for(state)
     tls = (certificate, key or certificate) if certificate else None
-    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate, patience, workers))
+    serving.serve(state, host, port, tls, plain, Options(query_seconds, rate, patience, workers), with_pages)
 
 
 def restore(backup: Path, /, *, state: Path) -> None:

@@ -1,6 +1,6 @@
 """Tables as the bodies of replies."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -11,6 +11,11 @@ Format: TypeAlias = Literal["json", "csv", "arrow"]
 
 MOST_ROWS = 1_000_000
 MEDIA_TYPES = {"json": "application/json", "csv": "text/csv", "arrow": "application/vnd.apache.arrow.stream"}
+
+
+def frame_of(reply: Any) -> pl.DataFrame:
+    """Of a route's reply in Arrow."""
+    return pl.read_ipc_stream(reply.body)
 
 
 def encoded(rows: pl.DataFrame, format: Format) -> bytes:

@@ -9,14 +9,16 @@ from starlette.exceptions import HTTPException
 
 from headwater.core.errors import HeadwaterError
 from headwater.net.posts import RefusalError
-from headwater.server.door import OPEN, Door, problem
+from headwater.server.door import OPEN, Door, problem, refused
 from headwater.server.platform import Platform
 from headwater.server.routes import (
     accounts,
     agents,
     backups,
     connections,
+    dashboards,
     devices,
+    fleet,
     flows,
     models,
     organisations,
@@ -40,7 +42,7 @@ def make_app(platform: Platform) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         responses={code: {"model": Problem, "description": "What is wrong"} for code in ("4XX", "503")},
     )
-    app.state.platform = platform
+    app.state.platform, app.state.error_page = platform, problem
     for module in (
         accounts,
         organisations,
@@ -53,6 +55,8 @@ def make_app(platform: Platform) -> FastAPI:
         sites,
         agents,
         results,
+        fleet,
+        dashboards,
         shares,
         backups,
     ):
@@ -72,9 +76,9 @@ def make_app(platform: Platform) -> FastAPI:
         elif isinstance(error, GoneError):
             status, message, wait = 503, f"it could not be done: {error}", 1
         elif isinstance(error, HTTPException):
-            (reply := problem(error.status_code, error.detail)).headers.update(error.headers or {})
+            (reply := refused(request.scope, error.status_code, error.detail)).headers.update(error.headers or {})
             return reply
-        return problem(status, platform.recorder.without_paths(message), wait)
+        return refused(request.scope, status, platform.recorder.without_paths(message), wait)
 
     for kind in (RefusalError, HeadwaterError, GoneError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, explain)

@@ -61,7 +61,7 @@ def checked(
         raise RefusalError(403, f"`memory` can be {most / 1e6:,.0f} MB at most. An administrator can raise that")
     refuse_variables(document)
     for stream in streams_in(document):
-        _check_stream(caller, org, name, stream)
+        check_stream(caller, org, name, stream)
     platform.freshen(caller.item(org, "run", stream.partition(".")[0]) for stream in streams_in(document))
     devices = devices_for(caller, org, kind, document)
     draft = Item(id=0, name=name, content={"kind": kind, "devices": devices})
@@ -135,7 +135,7 @@ def _documents(caller: Caller, org: Org) -> dict[str, dict[str, Any]]:
     return {run.name: caller.version(run).content["document"] for run in caller.items(org, "run")}
 
 
-def _check_stream(caller: Caller, org: Org, reader: str, stream: str) -> None:
+def check_stream(caller: Caller, org: Org, reader: str, stream: str) -> None:
     name, _, table = stream.partition(".")
     if name == reader:
         raise HeadwaterError(f'"{reader}" would read its own results')
@@ -146,7 +146,7 @@ def _check_stream(caller: Caller, org: Org, reader: str, stream: str) -> None:
     if (table or READINGS) not in (tables := tables_of(document)):
         raise HeadwaterError(f'there is no table "{stream}". {suggest(stream, [f"{name}.{own}" for own in tables])}')
     for further in dict.fromkeys(streams_in(document)):
-        _check_stream(caller, org, reader, further)
+        check_stream(caller, org, reader, further)
 
 
 def _check_readers(caller: Caller, org: Org, run: Item, document: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ import anyio.to_thread
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -18,11 +19,13 @@ from headwater.server.logins import agent_with, holder_of
 from headwater.server.pace import Pace
 from headwater.server.platform import Platform
 from headwater.server.tables import Agent, Token, User
+from headwater.server.trials import LARGEST_UPLOAD
 
 OPEN = ("/openapi.json", "/health", "/login")
+COOKIE, FROM_OUR_PAGE = "headwater", "X-Headwater"
 
 _LARGEST_JSON, _LARGEST_LOGIN = 4_000_000, 10_000  # bytes
-_RAW = re.compile(r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)")
+_RAW = {r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)": LARGEST_BODY, r"/app/[^/]+/uploads": LARGEST_UPLOAD}
 _MOST_SOCKETS = 100
 _THREADS = 1000  # most of them only wait, for a sandbox or a lock
 _STRANGERS_RATE = 20  # requests a second from one address
@@ -36,8 +39,22 @@ def problem(status: int, message: str, retry_after: float = 0) -> Response:
 
 
 def secret_in(scope: Scope) -> str:
-    """A browser's WebSocket gives it as its second protocol."""
-    return credential(Headers(scope=scope).get("Authorization", "")) or "".join(scope.get("subprotocols", ())[1:2])
+    """A browser's WebSocket gives it as its second protocol.
+
+    Other sites can make a browser send its cookie, but neither read the answer nor add a header.
+    """
+    headers = Headers(scope=scope)
+    if given := credential(headers.get("Authorization", "")) or "".join(scope.get("subprotocols", ())[1:2]):
+        return given
+    is_safe = scope["type"] == "http" and (scope["method"] == "GET" or FROM_OUR_PAGE in headers)
+    return HTTPConnection(scope).cookies.get(COOKIE, "") if is_safe else ""
+
+
+def refused(scope: Scope, status: int, message: str, retry_after: float = 0) -> Response:
+    """A browser that has asked for a page gets one."""
+    if scope.get("method") == "GET" and "text/html" in Headers(scope=scope).get("Accept", ""):
+        return scope["app"].state.error_page(status, message)
+    return problem(status, message, retry_after)
 
 
 class Door:
@@ -54,12 +71,13 @@ class Door:
             if scope["type"] == "http":
                 receive = _again(await self._body(scope, receive), receive)
         except RefusalError as refusal:
-            return await problem(refusal.status, str(refusal), refusal.retry_after)(scope, receive, send)
+            return await refused(scope, refusal.status, str(refusal), refusal.retry_after)(scope, receive, send)
 
         async def guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
-                message["headers"].append((b"cache-control", b"no-store"))
+                if b"cache-control" not in dict(message["headers"]):
+                    message["headers"].append((b"cache-control", b"no-store"))
             await send(message)
 
         user = (
@@ -105,9 +123,9 @@ class Door:
             return holder_of(db, secret) if secret else None
 
     async def _body(self, scope: Scope, receive: Receive) -> bytes:
-        """Readings and models come as they are. All else is JSON."""
-        raw = _RAW.fullmatch(scope["path"])
-        most = _LARGEST_LOGIN if scope["path"] in OPEN else LARGEST_BODY if raw else _LARGEST_JSON
+        """Readings, models and files come as they are. All else is JSON."""
+        raw = next((most for path, most in _RAW.items() if re.fullmatch(path, scope["path"])), 0)
+        most = _LARGEST_LOGIN if scope["path"] in OPEN else raw or _LARGEST_JSON
         body, more, announced = bytearray(), True, Headers(scope=scope).get("Content-Length", "")
         while more:
             if len(body) > most or (announced.isdecimal() and int(announced) > most):

@@ -28,7 +28,7 @@ from headwater.graph import rdf
 from headwater.learners.stored import About, erase_from_models
 from headwater.live.erasing import erase as erase_key
 from headwater.live.targets import check_sinks
-from headwater.server import views
+from headwater.server import drafts, overview, uploads, views
 from headwater.server.answers import MOST_ROWS, Format, encoded
 from headwater.server.fog.checking import check_cut
 from headwater.store.checkpoint import read_checkpoint
@@ -55,13 +55,7 @@ def check(given: Any, kind: str, file: str | None, lines: list[Any]) -> dict[str
     flow = Flow(job.flow, job.path, Path(file) if file else None, places, fence=job.fence)
     if is_for_gateways(flow):
         raise HeadwaterError("it has something private, or placed at the edge. Deploy it to a `site` or a `label`")
-    for name, source in flow.sources.items():
-        own = "import" if issubclass(source.code, Import) else "stream" if source.type == "pushed" else "pipeline"
-        with flow.blame("source", name):
-            if own != kind:
-                advice = f"Register it as {'an' if own == 'import' else 'a'} {own}, which `type: stream` reads"
-                raise HeadwaterError(advice if kind == "pipeline" else f'"{source.type}" is no {kind}')
-            source.code.check_live(source.settings, flow.context())
+    drafts.check_sources(flow, kind)
     if not flow.live_sources:
         raise HeadwaterError("a pipeline needs a live source, such as a `stream`, or a database with `live: true`")
     check_sinks(flow)
@@ -79,6 +73,7 @@ def operators() -> list[dict[str, Any]]:
             "name": name,
             "role": "import" if issubclass(code, Import) else role,
             "origin": "built in" if code.__module__.startswith("headwater.") else "installed",
+            "group": code.__module__.split(".")[2] if code.__module__.startswith("headwater.operators.") else "",
             "description": inspect.getdoc(code) or "",
             "settings": code.Settings.model_json_schema(),
         }
@@ -166,5 +161,18 @@ def add_model(folder: str, name: str, file: str) -> int:
 
 
 if __name__ == "__main__":
-    functions = (check, check_cut, operators, view, sql, sparql, erase, delete_topics, models, erase_models, add_model)
+    functions: tuple[Any, ...] = (
+        check,
+        check_cut,
+        operators,
+        view,
+        sql,
+        sparql,
+        erase,
+        delete_topics,
+        models,
+        erase_models,
+        add_model,
+    )
+    functions += (*drafts.ERRANDS, *overview.ERRANDS, *uploads.ERRANDS)
     Parent(int(sys.argv[1])).serve({"ready": lambda: None} | {function.__name__: function for function in functions})

@@ -19,6 +19,7 @@ from headwater.supervisor.job import Job
 
 STREAMS = "streams"
 """Their pool. They have processes of their own, so that no pipeline can hold up what is pushed."""
+FORECASTING = ("forecast", "period_end", "total")
 CERTIFICATES = ("ca", "certificate", "key")
 
 
@@ -63,16 +64,25 @@ def tables_of(document: Mapping[str, Any]) -> list[str]:
 def _with_stores(document: Mapping[str, Any]) -> Any:
     """Its sinks. Unless it says what to store, all steps are stored, so that there are results to serve."""
     sinks, parts = document.get("sinks") or {}, list(components(document))
-    if (
-        "part" in document
-        or not isinstance(sinks, dict)
-        or any((role, own.get("type")) == ("sink", "store") for role, _, own in parts)
-    ):
+    if "part" in document or not isinstance(sinks, dict):
         return sinks
-    stores = {name: {"type": "store", "input": name} for role, name, _ in parts if role == "step"}
+    steps = {name: own.get("type") for role, name, own in parts if role == "step"}
+    stored = {name: own.get("input") for role, name, own in parts if (role, own.get("type")) == ("sink", "store")}
+    stores = {} if stored else {name: name for name in steps}
     for name in stores.keys() & sinks.keys():
         raise HeadwaterError(f'sink "{name}": the table of the step "{name}" needs that name. Choose another')
-    return stores | sinks
+    for table, stream in (stores | stored).items():
+        if steps.get(str(stream)) in FORECASTING and actuals_of(table) not in {
+            *steps,
+            *(document.get("sources") or ()),
+        }:
+            stores[actuals_of(table)] = f"{stream}.actuals"
+    return {name: {"type": "store", "input": stream} for name, stream in stores.items()} | sinks
+
+
+def actuals_of(forecasts: str) -> str:
+    """The table that says what came true."""
+    return f"{forecasts}-actuals"
 
 
 def names(document: Mapping[str, Any], space: str, name: str) -> bool:

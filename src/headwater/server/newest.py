@@ -2,6 +2,8 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -9,6 +11,7 @@ import polars as pl
 from headwater.store.table import parts_of, read_steadily
 
 _MOST_TABLES = 200
+_LARGE = 20_000_000  # bytes
 _SINCE = "\x1f"  # before a column's name: the time of its value
 
 
@@ -36,6 +39,13 @@ class Newest:
             if len(self._known) > _MOST_TABLES:
                 self._known.popitem(last=False)
         return found[1].drop(pl.selectors.starts_with(_SINCE))
+
+    def keep_up(self, tables: Iterable[Path]) -> None:
+        """Read the large ones now, so that nobody has to wait for that."""
+        for table in tables:
+            with suppress(FileNotFoundError):
+                if sum(part.path.stat().st_size for part in parts_of(table)) > _LARGE:
+                    self.of(table)
 
     def forget(self) -> None:
         with self._lock:

@@ -28,6 +28,7 @@ from headwater.server.recorder import Recorder
 from headwater.server.sandboxes import Sandboxes
 from headwater.server.shapes import Limits
 from headwater.server.tables import Item, Org, Version
+from headwater.server.trials import Trials
 from headwater.store.folder import StateFolder
 from headwater.supervisor.channel import GoneError
 from headwater.supervisor.job import Job
@@ -61,6 +62,7 @@ class Platform:
         self._closing = threading.Event()
         shutil.rmtree(self.scratch, ignore_errors=True)
         (self.scratch / "home").mkdir(parents=True)
+        self.trials = Trials(self.scratch / "trials")
         self.recorder = Recorder(self.sessions, folder)
         self.supervisor = Supervisor(self.scratch / "home", self._log, ready=("", STREAMS))
         self.sandboxes = Sandboxes(self.scratch / "home")
@@ -169,6 +171,8 @@ class Platform:
                         with self.lock(org), self.sessions() as fresh:
                             if found := fresh.get(Org, org):
                                 self.weigh(fresh, found)
+                                self.newest.keep_up(self.folder_of(org).runs.glob("*/store/*/"))
+                self.trials.expire()
             except Exception:
                 logging.getLogger("headwater").exception("the storage in use could not be measured")
             self._closing.wait(_WEIGH_SECONDS)

@@ -8,13 +8,14 @@ import signal
 import socket
 import ssl
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import uvicorn
+from fastapi import FastAPI
 from filelock import FileLock, Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -22,7 +23,6 @@ from sqlalchemy.orm import Session
 from headwater.core.errors import HeadwaterError
 from headwater.core.fence import is_loopback
 from headwater.fog.line import PING_SECONDS, SILENT_SECONDS
-from headwater.server.app import make_app
 from headwater.server.database import FILE, open_database
 from headwater.server.fog.balancing import keep_balanced
 from headwater.server.fog.updates import keep_judging
@@ -37,7 +37,15 @@ _THREADS = 64  # for agents' files, and for what waits for an organisation's loc
 logger = logging.getLogger("headwater")
 
 
-def serve(folder: Path, host: str, port: int, tls: tuple[Path, Path] | None, plain: bool, options: Options) -> None:
+def serve(
+    folder: Path,
+    host: str,
+    port: int,
+    tls: tuple[Path, Path] | None,
+    plain: bool,
+    options: Options,
+    make_app: Callable[[Platform], FastAPI],
+) -> None:
     """Until Ctrl-C or SIGTERM. With `plain`, it may listen beyond loopback without TLS."""
     folder = folder.resolve()
     if not (tls or plain or is_loopback(host)):

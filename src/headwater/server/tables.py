@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from sqlalchemy import JSON, ForeignKey, Index, String, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-Space: TypeAlias = Literal["connection", "device", "flow", "operator", "run"]
+Space: TypeAlias = Literal["connection", "dashboard", "device", "flow", "operator", "run"]
 """Streams, imports and pipelines are runs, and share their names."""
 
 
@@ -98,6 +98,16 @@ class Share(Base):
     user: Mapped[int] = _owner("users", primary_key=True)
     table: Mapped[str] = mapped_column(primary_key=True)
     """Empty for a flow."""
+
+
+class Acknowledgement(Base):
+    """Of one event of a run."""
+
+    __tablename__ = "acknowledgements"
+    item: Mapped[int] = _owner("items", primary_key=True)
+    event: Mapped[int] = mapped_column(primary_key=True)
+    user: Mapped[int | None] = mapped_column(ForeignKey("users.id", ondelete="SET NULL"))
+    time: Mapped[float] = mapped_column(default=time.time)
 
 
 class Deed(Base):

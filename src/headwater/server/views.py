@@ -20,6 +20,7 @@ from headwater.store.table import parts_of, read_steadily, scan_parts
 How: TypeAlias = Literal["mean", "min", "max", "sum", "first", "last"]
 Kinds: TypeAlias = Mapping[str, str]
 
+_LAST_ROWS = 100
 _BY_KIND: dict[str, How] = {"amount": "sum", "counter": "last"}
 
 
@@ -97,6 +98,30 @@ class Forecasts(Columns):
         lasts = rows.group_by("key").agg(pl.max("issued")).collect()
         recent = rows.filter(pl.col("issued") >= lasts["issued"].min()) if lasts.height else rows
         return recent.join(lasts.lazy(), ["key", "issued"], "semi")
+
+
+class Issues(View, Span):
+    """The forecasts that were issued in a span."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        return super().of(rows, kinds).filter(pl.col("issued").is_between(*self.bounds, "right"))
+
+
+class Last(View):
+    """The newest of the rows that were stored last."""
+
+    def answer(self, table: Path, kinds: Kinds) -> bytes:
+        def read() -> pl.DataFrame:
+            found = list[pl.DataFrame]()
+            for part in reversed(parts_of(table)):
+                if sum(map(len, found)) < _LAST_ROWS:
+                    rows = scan_parts([part])
+                    rows = self.of(rows, kinds) if "key" in rows.collect_schema() else rows
+                    found.append(rows.top_k(_LAST_ROWS, by="time").collect())
+            last = pl.concat(found or [pl.DataFrame({"time": []})], how="diagonal_relaxed")
+            return last.sort("time", descending=True, nulls_last=True).head(_LAST_ROWS)
+
+        return encoded(read_steadily([table], read), self.format)
 
 
 class Events(View, Span):

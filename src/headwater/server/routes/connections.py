@@ -17,7 +17,7 @@ from headwater.server.access import Asking, Caller
 from headwater.server.deploying import check_unused
 from headwater.server.jobs import fence_of, refuse_variables
 from headwater.server.shapes import Body, Name
-from headwater.server.tables import Item, Space
+from headwater.server.tables import Item, Org, Space
 from headwater.store.staging import write_durably
 
 Secret = Annotated[str, Field(min_length=1, max_length=20_000)]
@@ -57,6 +57,8 @@ class OperatorShown(BaseModel):
     name: str
     role: Literal["source", "import", "step", "sink"]
     origin: Literal["built in", "installed", "service"]
+    group: str = ""
+    """Of a step that is built in, such as `clean` or `events`."""
     description: str
     settings: dict[str, Any]
     """A JSON Schema; or of a service, its address and columns."""
@@ -70,6 +72,10 @@ def _connection(item: Item) -> ConnectionShown:
 def _operator(item: Item) -> OperatorShown:
     about = {"description": item.content["description"], "settings": item.content["settings"]}
     return OperatorShown(name=item.name, role="step", origin="service", **about)
+
+
+def services_of(caller: Caller, org: Org) -> list[OperatorShown]:
+    return list(map(_operator, caller.items(org, "operator")))
 
 
 @router.get("/orgs/{org}/connections")
@@ -110,7 +116,7 @@ def connections_delete(caller: Asking, org: Name, name: Name) -> None:
 @router.get("/orgs/{org}/operators")
 def operators_list(caller: Asking, org: Name) -> list[OperatorShown]:
     """All that a flow's `type` can be."""
-    services = list(map(_operator, caller.items(caller.org(org, "read"), "operator")))
+    services = services_of(caller, caller.org(org, "read"))
     return [*map(OperatorShown.model_validate, caller.errand(60, "operators")), *services]
 
 

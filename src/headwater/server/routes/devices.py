@@ -16,6 +16,7 @@ from headwater.flow.part import CLOUD, prefix_of
 from headwater.fog.orders import Address
 from headwater.net.posts import RefusalError
 from headwater.server.access import Asking, Caller
+from headwater.server.routes.dashboards import forget_on_dashboards
 from headwater.server.shapes import Body, Count, Name
 from headwater.server.tables import Item, Line
 from headwater.supervisor.channel import GoneError
@@ -101,6 +102,7 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
         runs, rows = caller.items(found, "run"), {}
         with platform.supervisor.holding([run.id for run in runs]):
             db.execute(delete(Item).filter_by(org=found.id, space="device", name=key))
+            forget_on_dashboards(caller, found, key)
             for run in runs:
                 run.content = run.content | {"devices": {k: v for k, v in run.content["devices"].items() if k != key}}
             caller.commit()
@@ -118,6 +120,7 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             caller.commit()
             db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
             platform.newest.forget()
+            platform.trials.clear(found.id)
             platform.sync(db, found)
     if failures:
         raise RefusalError(409, f"it has been erased everywhere but in {'; '.join(failures)}. Erase it again")

@@ -96,6 +96,7 @@ def dissolve(caller: Caller, org: Org) -> None:
         caller.db.delete(org)
         caller.commit()
         platform.newest.forget()
+        platform.trials.clear(org.id)
 
 
 @router.get("/orgs/{org}/members")

@@ -181,7 +181,7 @@ async def streams_push(
 ) -> Accepted:
     """Push a message, a list of them, or one on each line. The answer comes once they are on disk."""
     try:
-        count, safe = await run_in_threadpool(_hand_over, caller, org, name, key, content, content_encoding)
+        count, safe = await run_in_threadpool(hand_over, caller, org, name, key, content, content_encoding)
         if safe:
             await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(safe)), posts.PATIENCE)
     except (GoneError, TimeoutError, HeadwaterError) as error:
@@ -191,7 +191,7 @@ async def streams_push(
     return Accepted(accepted=count)
 
 
-def _hand_over(
+def hand_over(
     caller: Caller, org: str, name: str, key: str, content: bytes, encoding: str
 ) -> tuple[int, Future[Any] | None]:
     platform, run = caller.platform, caller.item(found := caller.org(org, "push", name), "run", name)

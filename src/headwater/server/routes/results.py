@@ -29,7 +29,7 @@ from headwater.store import news
 from headwater.store.log import log_end
 from headwater.store.table import parts_of, read_steadily, scan_parts
 
-_ROWS: dict[str, Any] = {
+ROWS: dict[str, Any] = {
     "response_class": Response,
     "responses": {200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}, "description": "The rows"}},
 }
@@ -51,7 +51,7 @@ class TableShown(BaseModel):
     columns: dict[str, str]
 
 
-def _names(caller: Caller, run: Item, shared: set[str] | None) -> list[str]:
+def table_names(caller: Caller, run: Item, shared: set[str] | None) -> list[str]:
     """With those that have no rows yet."""
     planned = tables_of(caller.version(run).content["document"])
     found = dict.fromkeys([*planned, *caller.platform.state_of(run).tables(), *OWN_TABLES])
@@ -60,16 +60,16 @@ def _names(caller: Caller, run: Item, shared: set[str] | None) -> list[str]:
 
 def _table(caller: Caller, org: str, name: str, table: str) -> tuple[Item, Path]:
     run, shared = caller.readable(org, "run", name)
-    if table not in (names := _names(caller, run, shared)):
+    if table not in (names := table_names(caller, run, shared)):
         raise RefusalError(404, f'"{name}" has no table "{table}". {suggest(table, names)}')
     return run, caller.platform.state_of(run).store / table
 
 
-def _reply(content: bytes, format: Format) -> Response:
+def reply(content: bytes, format: Format) -> Response:
     return Response(content, media_type=MEDIA_TYPES[format])
 
 
-def _viewed(caller: Caller, org: str, name: str, table: str, view: views.View) -> Response:
+def viewed(caller: Caller, org: str, name: str, table: str, view: views.View) -> Response:
     run, folder = _table(caller, org, name, table)
     kinds = (news.description(caller.platform.state_of(run).news) or {}).get(table, {}).get("kinds", {})
     return _asked(caller, [run], view.format, "view", type(view).__name__, view.model_dump_json(), str(folder), kinds)
@@ -77,7 +77,7 @@ def _viewed(caller: Caller, org: str, name: str, table: str, view: views.View) -
 
 def _asked(caller: Caller, runs: list[Item], format: Format, *errand: Any) -> Response:
     caller.platform.freshen(runs)
-    return _reply(caller.errand(caller.platform.options.query_seconds, *errand), format)
+    return reply(caller.errand(caller.platform.options.query_seconds, *errand), format)
 
 
 @router.get("/orgs/{org}/results/{name}")
@@ -91,11 +91,11 @@ def results_tables(caller: Asking, org: Name, name: Name) -> list[TableShown]:
         columns = {name: str(dtype.base_type()) for name, dtype in rows.collect_schema().items()}
         return TableShown(table=table.name, rows=rows.select(pl.len()).collect().item(), columns=columns)
 
-    tables = [caller.platform.state_of(run).store / table for table in _names(caller, run, shared)]
+    tables = [caller.platform.state_of(run).store / table for table in table_names(caller, run, shared)]
     return read_steadily(tables, lambda: list(map(describe, tables)))
 
 
-@router.get("/orgs/{org}/results/{name}/{table}/latest", **_ROWS)
+@router.get("/orgs/{org}/results/{name}/{table}/latest", **ROWS)
 def results_latest(
     caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Columns, Query()]
 ) -> Response:
@@ -106,34 +106,34 @@ def results_latest(
     caller.platform.freshen([run])
     if (rows := caller.platform.newest.of(folder)).width:
         rows = choice.of(rows.lazy(), {}).collect()
-    return _reply(encoded(rows, choice.format), choice.format)
+    return reply(encoded(rows, choice.format), choice.format)
 
 
-@router.get("/orgs/{org}/results/{name}/{table}/range", **_ROWS)
+@router.get("/orgs/{org}/results/{name}/{table}/range", **ROWS)
 def results_range(
     caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Range, Query()]
 ) -> Response:
     """Rows in a span of time, as they are or downsampled. Of the forecasts for one time, the last."""
-    return _viewed(caller, org, name, table, choice)
+    return viewed(caller, org, name, table, choice)
 
 
-@router.get("/orgs/{org}/results/{name}/{table}/forecasts", **_ROWS)
+@router.get("/orgs/{org}/results/{name}/{table}/forecasts", **ROWS)
 def results_forecasts(
     caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Forecasts, Query()]
 ) -> Response:
     """Each device's newest forecast, as a curve."""
-    return _viewed(caller, org, name, table, choice)
+    return viewed(caller, org, name, table, choice)
 
 
-@router.get("/orgs/{org}/results/{name}/{table}/events", **_ROWS)
+@router.get("/orgs/{org}/results/{name}/{table}/events", **ROWS)
 def results_events(
     caller: Asking, org: Name, name: Name, table: TableName, choice: Annotated[views.Events, Query()]
 ) -> Response:
     """The events that touch a span of time, one row for each. An open one has no `end`."""
-    return _viewed(caller, org, name, table, choice)
+    return viewed(caller, org, name, table, choice)
 
 
-@router.post("/orgs/{org}/sql", **_ROWS)
+@router.post("/orgs/{org}/sql", **ROWS)
 def results_sql(caller: Asking, org: Name, body: Question) -> Response:
     """One SELECT in DuckDB's SQL. Tables are called `pipeline.table`; a stream or an import also by its name alone."""
     shared = (
@@ -149,14 +149,14 @@ def results_sql(caller: Asking, org: Name, body: Question) -> Response:
         if name in text or _LISTS_TABLES.search(text) or names:
             run, allowed = caller.readable(org, "run", name)
             runs.append(run)
-            for table in _names(caller, run, allowed):
+            for table in table_names(caller, run, allowed):
                 folder = str(caller.platform.state_of(run).store / table)
                 tables += [(name, table, folder)] * (table.lower() in text or bool(_LISTS_TABLES.search(text)))
                 tables += [("main", name, folder)] * (table == READINGS and run.content["kind"] != "pipeline")
     return _asked(caller, runs, body.format, "sql", body.query, tables, body.format)
 
 
-@router.post("/orgs/{org}/results/{name}/sparql", **_ROWS)
+@router.post("/orgs/{org}/results/{name}/sparql", **ROWS)
 def results_sparql(caller: Asking, org: Name, name: Name, body: Question) -> Response:
     """Ask a pipeline's knowledge graph of devices, clusters and events."""
     run = caller.item(caller.org(org, "read", name), "run", name)

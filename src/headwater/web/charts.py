@@ -1,0 +1,126 @@
+"""What a chart's script is given: lines, perhaps an interval, and the spans of events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Annotated, Any, Literal, TypeAlias
+
+import polars as pl
+from pydantic import AwareDatetime, BaseModel, Field
+
+from headwater.core.times import MICROSECOND, length_of
+from headwater.server import views
+from headwater.server.access import Caller
+from headwater.server.answers import frame_of
+from headwater.server.contents import Contents
+from headwater.server.routes import results
+
+Span: TypeAlias = Literal["1h", "24h", "7d", "30d", "365d"]
+SPANS: dict[Span, str] = {"1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month", "365d": "Year"}
+
+_BUCKETS = ("1ms", "10ms", "100ms", "1s", "10s", "1m", "5m", "15m", "1h", "3h", "6h", "24h", "168h", "8760h")
+_MOST_POINTS, _MOST_EVENTS = 2000, 100
+_KEYS, _COLUMNS = 5, 4  # unless others are asked for
+
+
+class Wanted(BaseModel):
+    run: Annotated[str, Field(max_length=100)]
+    table: Annotated[str, Field(max_length=200)]
+    key: list[str] = Field([], max_length=20)
+    column: list[str] = Field([], max_length=20)
+    span: Span = "7d"
+    """Back from the devices' newest row."""
+    start: AwareDatetime | None = None
+    end: AwareDatetime | None = None
+
+
+@dataclass
+class Chart:
+    lines: list[dict[str, Any]] = field(default_factory=list)
+    events: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, name: str, role: str, rows: pl.DataFrame, column: str, along: str = "time") -> None:
+        if (
+            rows.height
+            and (
+                own := rows.select(x=pl.col(along).dt.epoch("ms"), y=rows[column].cast(pl.Float64)).drop_nulls()
+            ).height
+        ):
+            self.lines.append(
+                {"name": name, "role": role, **own.filter(pl.col("y").is_finite()).to_dict(as_series=False)}
+            )
+
+    def add_forecasts(self, rows: pl.DataFrame, along: str = "time") -> None:
+        for name, column in (("Lower", "lower"), ("90% interval", "upper"), ("Forecast", "forecast")):
+            self.add(name, column, rows, column, along)
+
+
+def numbers_in(rows: pl.DataFrame) -> list[str]:
+    return [name for name, type_ in rows.schema.items() if type_.is_numeric() or type_ == pl.Boolean]
+
+
+def of_sample(rows: pl.DataFrame) -> dict[str, Any]:
+    """Of one device."""
+    chart, rows = Chart(), rows.unique("time", keep="last").sort("time").tail(400)
+    if {"forecast", "lower", "upper", "actual"} <= {*rows.columns}:
+        chart.add_forecasts(rows)
+        chart.add("Actual", "actual", rows, "actual")
+    elif "detail" not in rows:
+        for name in numbers_in(rows)[-_COLUMNS:]:
+            chart.add(name, "", rows, name)
+    return vars(chart)
+
+
+def of_table(caller: Caller, org: str, wanted: Wanted) -> Chart:
+    run, shared = caller.readable(org, "run", wanted.run)
+    contents, chart, table = Contents.of(caller, run), Chart(), wanted.table
+    latest = latest_of(caller, org, wanted.run, table, wanted.key).head(len(wanted.key) or _KEYS)
+    if not latest.height:
+        return chart
+    actuals = contents.actuals(table) if shared is None and table in contents.forecasts else None
+    keys, end = (
+        latest["key"].to_list(),
+        latest.select(pl.max("issued" if table in contents.forecasts else "time")).item(),
+    )
+    start = wanted.start or end - length_of(wanted.span) * MICROSECOND
+    last = wanted.end or latest.select(pl.max("time")).item()
+
+    def read(name: str, columns: Sequence[str]) -> pl.DataFrame:
+        view = views.Range(
+            key=keys,
+            column=list(columns),
+            start=start,
+            end=last,
+            every=_bucket(last - start),
+            how="mean",
+            format="arrow",
+        )
+        return frame_of(results.results_range(caller, org, wanted.run, name, view))
+
+    if table in contents.totals:
+        issues = views.Issues(key=keys[:1], start=start, end=wanted.end, format="arrow")
+        chart.add_forecasts(frame_of(results.viewed(caller, org, wanted.run, table, issues)), "issued")
+    elif table in contents.forecasts and len(keys) == 1 and not wanted.column:
+        chart.add_forecasts(read(table, ["forecast", "lower", "upper"]))
+        chart.add("Actual", "actual", read(actuals, ["actual"]) if actuals else pl.DataFrame(), "actual")
+    else:
+        columns = wanted.column or (["forecast"] if table in contents.forecasts else numbers_in(latest))
+        rows = read(table, columns := columns[: len(wanted.column) or (_COLUMNS if len(keys) == 1 else 1)])
+        for (key,), own in rows.group_by("key", maintain_order=True):
+            for name in (name for name in columns if name in numbers_in(own)):
+                chart.add(name if len(keys) == 1 else key if len(columns) == 1 else f"{key} {name}", "", own, name)
+    for name in contents.events if len(keys) == 1 and shared is None else ():
+        span = views.Events(key=keys, start=start, end=last, format="arrow")
+        if (events := frame_of(results.results_events(caller, org, wanted.run, name, span))).height:
+            ends = pl.col("start").clip(start), pl.col("end").fill_null(max(end, start))
+            chart.events += events.tail(_MOST_EVENTS).select("kind", *(own.dt.epoch("ms") for own in ends)).to_dicts()
+    return chart
+
+
+def latest_of(caller: Caller, org: str, run: str, table: str, keys: list[str]) -> pl.DataFrame:
+    answer = results.results_latest(caller, org, run, table, views.Columns(key=keys, format="arrow"))
+    return frame_of(answer)
+
+
+def _bucket(span: timedelta) -> str:
+    return next((own for own in _BUCKETS if span <= _MOST_POINTS * length_of(own) * MICROSECOND), _BUCKETS[-1])
