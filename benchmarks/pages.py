@@ -66,6 +66,7 @@ def build(server):
     user.do("POST", "runs/meters/stop")
     fill(Table(server.state / "orgs/1/runs/meters/store/readings"))
     user.do("POST", "runs/meters/start")
+    user.push("meters", {"key": "meter-0", "load": 1})
     user.deploy("estate", flow, memory="2GB")
     user.until("estate", lambda now: now["stage"] == "running", 3000)
     panels = [{"run": "estate", "table": "rows", "show": own} for own in ("chart", "value", "events")]
