@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headwater.core.errors import HeadwaterError
-from headwater.flow.editing import inline, parsed, with_value, without
+from headwater.flow.editing import ABSENT, inline, parsed, with_value
 
 FLOW = """# Top.
 timezone:   UTC   # for now
@@ -55,14 +55,15 @@ VALUES = st.recursive(
         (("steps", "b", "input"), "a", "a > 1\n", "a > 1\n    input: a\n"),
         (("steps", "d"), {"type": "lag"}, "  }\n", "  }\n  d: {type: lag}\n"),
         (("sinks", "out"), {"type": "store"}, "sinks:\n", "sinks:\n  out: {type: store}\n"),
-        (("sources", "a", "key"), None, ",  key: [x, y]", ""),
-        (("sources", "a", "type"), None, "type: input,  ", ""),
-        (("steps", "b", "type"), None, "    type: window\n", ""),
-        (("sources", "a"), None, "  a:  {type: input,  key: [x, y]}   # aligned\n", ""),
+        (("sources", "a", "key"), ABSENT, ",  key: [x, y]", ""),
+        (("sources", "a"), {"type": "x", "b": 1, "c": 2}, "input,  key: [x, y]", "x, b: 1, c: 2"),
+        (("sources", "a", "type"), ABSENT, "type: input,  ", ""),
+        (("steps", "b", "type"), ABSENT, "    type: window\n", ""),
+        (("sources", "a"), ABSENT, "  a:  {type: input,  key: [x, y]}   # aligned\n", ""),
     ],
 )
 def test_an_edit_touches_only_its_own_characters(place, value, old, new):
-    assert (without(FLOW, place) if value is None else with_value(FLOW, place, value)) == FLOW.replace(old, new)
+    assert with_value(FLOW, place, value) == FLOW.replace(old, new)
 
 
 def places(value, place=()):
@@ -84,12 +85,17 @@ def test_every_setting_of_real_flows_can_be_set_and_taken_out_and_no_other_comme
         reduce(getitem, place[:-1], expected := copy.deepcopy(parsed(text)))[place[-1]] = ["new", 1]
         assert parsed(changed := with_value(text, place, ["new", 1])) == expected
         assert set(re.findall("# .*", changed)) == set(re.findall("# .*", text))
-        assert place not in places(parsed(without(text, place)))
+        assert place not in places(parsed(with_value(text, place, ABSENT)))
 
 
 def test_what_an_anchor_shares_is_left_to_the_text():
     text = "sources:\n  a: &same {type: input}\n  b: *same\n"
     assert with_value(text, ("sources", "c"), {"type": "input"}) == text + "  c: {type: input}\n"
-    assert without(text, ("sources", "b")) == "sources:\n  a: &same {type: input}\n"
+    assert with_value(text, ("sources", "b"), ABSENT) == "sources:\n  a: &same {type: input}\n"
     with pytest.raises(HeadwaterError, match="anchor"):
         with_value(text, ("sources", "b", "delay"), "1h")
+
+
+def test_a_section_of_the_wrong_shape_is_named():
+    with pytest.raises(HeadwaterError, match="`steps` must be a mapping"):
+        with_value("steps: [a]\n", ("steps", "b"), {"type": "lag"})

@@ -1,5 +1,6 @@
 """The pages keep to the same rules as the API."""
 
+import json
 import re
 
 import httpx
@@ -20,7 +21,7 @@ BODIES = {
     "/live": {"name": "more"},
     "/imports/": {":name": "more"},
 }
-ONLY_READ = ("/edit", "/query")
+ONLY_READ = "/query"
 
 
 @pytest.fixture
@@ -77,3 +78,34 @@ def test_the_cookie_reads_anywhere_but_writes_only_from_our_pages(owner, site):
     for path in ("/", "/app/-/static/app.js", f"/app/{owner.org}/fleet"):
         assert stranger.get(path).status_code == 401
     assert not re.search(r'(src|href)="(?!data:)', stranger.get("/", headers={"Accept": "text/html"}).text)
+
+
+def test_a_token_with_scopes_sees_no_more_here_than_in_the_api(walk, owner, site):
+    def limited(user, **grant):
+        return User(site, user.do("POST", "/me/tokens", {"label": "x", **grant})["token"], org=owner.org)
+
+    device = limited(owner, scopes=["push"], org=owner.org, only="meters")
+    for method, path, body in walk:
+        assert device.request(method, path, params=QUERY, json=None if method == "GET" else body).status_code == 403, (
+            path
+        )
+    assert site.user().org not in limited(site.admin, scopes=["read"], org=owner.org).get(f"/app/{owner.org}").text
+    guest = site.user()
+    owner.do("PUT", f"shares/result/p/{guest.name}", table="step")
+    assert "kitchen" in guest.get(f"/app/{owner.org}/tables/p/step").text
+    for path in ("tables/p/rows", "fleet?run=p", "chart?run=p&table=rows", "pipelines/p"):
+        assert guest.get(f"/app/{owner.org}/{path}").status_code == 404, path
+
+
+def test_a_draft_keeps_to_the_fence(walk, owner, site):
+    def asked(what, steps, source="a", **more):
+        flow = {"sources": {source: {"type": "stream", "name": "meters"}}, "steps": steps}
+        return owner.post(f"/app/{owner.org}/flows/p/{what}", json={"text": json.dumps(flow), **more}).text
+
+    service = {"type": "service", "input": "a", "url": "http://elsewhere.example", "columns": {"y": "number"}}
+    for what in ("check", "preview", "backtest"):
+        assert "a flow cannot use" in asked(
+            what, {"b": {"type": "python", "input": "a", "code": "os:system"}}, stream="b"
+        )
+        assert "is not allowed" in asked(what, {"b": service}, stream="b")
+    assert "there is no" in asked("preview", {}, stream="a.x")

@@ -1,11 +1,12 @@
-"""Changes one value in a flow's text, and leaves every other character as it is."""
+"""Changes values in a flow's text, and leaves every other character as it is."""
 
+import copy
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
@@ -14,11 +15,19 @@ from headwater.core.errors import HeadwaterError
 from headwater.flow.document import Place, parse_document
 
 _PLAIN = re.compile(r"[\w$/+.-][\w$/+.*<>=()@ -]*(?<! )")
-_ABSENT = object()
+_MOST_ROUNDS = 4
+
+ABSENT = object()
+
+
+class _Splice(NamedTuple):
+    start: int
+    end: int
+    new: str
 
 
 def parsed(text: str, name: str = "flow") -> Any:
-    return parse_document(text.encode(errors="replace"), Path(name))[0]
+    return copy.deepcopy(_parsed(text, name))
 
 
 def inline(value: Any) -> str:
@@ -33,41 +42,56 @@ def inline(value: Any) -> str:
 
 
 def with_value(text: str, place: Place, value: Any) -> str:
-    """Mappings on the way are made."""
-    wanted = document = parsed(text) or {}
-    for depth in range(1, len(place)):
-        if not isinstance(document := _at(wanted, place[:depth]), dict | list):
-            return with_value(text, place[:depth], _nested(place[depth:], value))
-    before = _at(wanted, place)
-    if isinstance(before, dict) and isinstance(value, dict) and before and value:
-        for name, inner in value.items():
-            text = with_value(text, (*place, name), inner)
-        for name in before.keys() - value.keys():
-            text = without(text, (*place, name))
-        return text
-    if isinstance(before, list) and isinstance(value, list) and len(before) == len(value):
-        for number, inner in enumerate(value):
-            text = with_value(text, (*place, number), inner)
-        return text
-    if before is not _ABSENT and _json(before) == _json(value):
-        return text
-    document[place[-1]] = value
-    return _checked(_Text(text).put(place, value), wanted)
+    return with_values(text, {place: value})
 
 
-def without(text: str, place: Place) -> str:
-    """Without one entry of a mapping. The comments on its own lines go with it."""
-    if _at(wanted := parsed(text) or {}, place) is _ABSENT:
-        return text
-    del _at(wanted, place[:-1])[place[-1]]
-    return _checked(_Text(text).remove(place), wanted)
+def with_values(text: str, values: Mapping[Place, Any]) -> str:
+    """Mappings on the way are made. An entry that becomes `ABSENT` goes, with the comments on its own lines."""
+    wanted = parsed(text) or {}
+    edits = [edit for place, value in values.items() for edit in _smallest(wanted, place, value)]
+    for place, value, _ in edits:
+        if value is ABSENT:
+            del _at(wanted, place[:-1])[place[-1]]
+        else:
+            _at(wanted, place[:-1])[place[-1]] = value
+    while edits:
+        # Entries that come or go share commas with their neighbours, so each mapping has one of those in a round.
+        source, firsts = _Text(text), {edit[0][:-1]: edit for edit in reversed(edits) if edit[2]}
+        now = [edit for edit in edits if firsts.get(edit[0][:-1], edit) is edit]
+        edits = [edit for edit in edits if firsts.get(edit[0][:-1], edit) is not edit]
+        now.sort(key=lambda edit: -len(edit[0]))
+        text = source.spliced([source.remove(at) if own is ABSENT else source.put(at, own) for at, own, _ in now])
+    return _checked(text, wanted)
 
 
 def renamed(text: str, place: Place, name: str) -> str:
     source, wanted = _Text(text), parsed(text)
     (key, _), parent = source.entry(place), _at(wanted, place[:-1])
     parent[name] = parent.pop(place[-1])
-    return _checked(source.spliced(key.start_mark.index, key.end_mark.index, inline(name)), wanted)
+    return _checked(source.spliced([_Splice(key.start_mark.index, key.end_mark.index, inline(name))]), wanted)
+
+
+def _smallest(document: Any, place: Place, value: Any) -> Iterator[tuple[Place, Any, bool]]:
+    """Edits to the same effect, each with whether an entry comes or goes."""
+    before, parent = _at(document, place), _at(document, place[:-1])
+    if value is ABSENT or before is ABSENT:
+        if before is not value and (parent is ABSENT or parent is None):
+            yield from _smallest(document, place[:-1], {place[-1]: value})
+        elif before is not value and not isinstance(parent, dict):
+            raise HeadwaterError(f"`{place[-2] if place[1:] else 'a flow'}` must be a mapping. Mend that in the text")
+        elif before is not value:
+            yield place, value, True
+    elif isinstance(before, dict) and isinstance(value, dict) and before.keys() & value.keys():
+        if len(before.keys() ^ value.keys()) > _MOST_ROUNDS:
+            yield place, value, False
+            return
+        for name in before | value:
+            yield from _smallest(document, (*place, name), value.get(name, ABSENT))
+    elif isinstance(before, list) and isinstance(value, list) and len(before) == len(value):
+        for number, inner in enumerate(value):
+            yield from _smallest(document, (*place, number), inner)
+    elif _json(before) != _json(value):
+        yield place, value, False
 
 
 class _Text:
@@ -87,49 +111,52 @@ class _Text:
                 raise _shared()
         return key, node
 
-    def put(self, place: Place, value: Any) -> str:
+    def put(self, place: Place, value: Any) -> _Splice:
         if not isinstance(self._root, MappingNode):
-            return self._text + self._lines(place, value, 0)
+            return _Splice(len(self._text), len(self._text), self._lines(place, value, 0))
         parent = self.entry(place[:-1])[1]
         if isinstance(parent, MappingNode) and all(key.value != place[-1] for key, _ in parent.value):
             return self._add(parent, place, value)
         key, node = self.entry(place)
         start, end = node.start_mark.index, self._end(key, node)
         if key is node or key.end_mark.index < start < end <= self._line_end(key.end_mark.index):
-            return self.spliced(start, end, inline(value))
+            return _Splice(start, end, inline(value))
         if len(place) == 1 and isinstance(value, dict) and value and not parent.flow_style and not node.value:
             lines = "".join(self._lines((*place, name), own, key.start_mark.column + 2) for name, own in value.items())
-            return self.spliced(after := self._line_end(end) + 1, after, lines)
+            return _Splice(after := self._line_end(end) + 1, after, lines)
         kept = "".join(f"{comment}\n{' ' * key.start_mark.column}" for comment in self._comments(key, node, end))
         name = self._text[key.start_mark.index : key.end_mark.index]
-        return self.spliced(key.start_mark.index, end, f"{kept}{name}: {inline(value)}")
+        return _Splice(key.start_mark.index, end, f"{kept}{name}: {inline(value)}")
 
-    def remove(self, place: Place) -> str:
+    def remove(self, place: Place) -> _Splice:
         (key, node), parent = self.entry(place), self.entry(place[:-1])[1]
         start, end = key.start_mark.index, self._end(key, node)
         line = self._text.rfind("\n", 0, start) + 1
         rest = re.compile(r"[ \t]*,?[ \t]*").match(self._text, end)
         assert rest
         if not self._text[line:start].strip() and self._text[rest.end()] in "#\r\n":
-            return self.spliced(line, self._line_end(end) + 1, "")
+            return _Splice(line, self._line_end(end) + 1, "")
         if not parent.flow_style:  # it shares its line with a list's dash
-            return self.spliced(start, parent.value[1][0].start_mark.index if parent.value[1:] else end, "")
+            return _Splice(start, parent.value[1][0].start_mark.index if parent.value[1:] else end, "")
         if "," in rest[0]:
-            return self.spliced(start, rest.end(), "")
-        return self.spliced(len(re.sub(r",?[ \t]*\Z", "", self._text[:start])), end, "")
+            return _Splice(start, rest.end(), "")
+        return _Splice(len(re.sub(r",?[ \t]*\Z", "", self._text[:start])), end, "")
 
-    def spliced(self, start: int, end: int, new: str) -> str:
-        return self._text[:start] + new + self._text[end:]
+    def spliced(self, splices: list[_Splice]) -> str:
+        text = self._text
+        for start, end, new in sorted(splices, key=lambda own: own[:2])[::-1]:
+            text = text[:start] + new + text[end:]
+        return text
 
-    def _add(self, parent: MappingNode, place: Place, value: Any) -> str:
+    def _add(self, parent: MappingNode, place: Place, value: Any) -> _Splice:
         entry = f"{inline(place[-1])}: {inline(value)}"
         if not parent.value:
-            return self.spliced(parent.end_mark.index - 1, parent.end_mark.index - 1, entry)
+            return _Splice(parent.end_mark.index - 1, parent.end_mark.index - 1, entry)
         end = self._end(*parent.value[-1])
         if parent.flow_style:
-            return self.spliced(end, end, f", {entry}")
+            return _Splice(end, end, f", {entry}")
         after = self._line_end(end) + 1
-        return self.spliced(after, after, self._lines(place, value, parent.value[0][0].start_mark.column))
+        return _Splice(after, after, self._lines(place, value, parent.value[0][0].start_mark.column))
 
     def _lines(self, place: Place, value: Any, indent: int) -> str:
         """A section has a line for each of its entries."""
@@ -191,13 +218,14 @@ def _at(document: Any, place: Place) -> Any:
         if step not in (
             document if isinstance(document, dict) else range(len(document) if isinstance(document, list) else 0)
         ):
-            return _ABSENT
+            return ABSENT
         document = document[step]
     return document
 
 
-def _nested(place: Place, value: Any) -> Any:
-    return {place[0]: _nested(place[1:], value)} if place else value
+@lru_cache(8)
+def _parsed(text: str, name: str) -> Any:
+    return parse_document(text.encode(errors="replace"), Path(name))[0]
 
 
 def _json(value: Any) -> str:
@@ -207,6 +235,6 @@ def _json(value: Any) -> str:
 @lru_cache(1000)
 def _is_plain(text: str) -> bool:
     try:
-        return parsed(f"[{text}]") == [text]
+        return parse_document(f"[{text}]".encode(), Path())[0] == [text]
     except HeadwaterError:
         return False

@@ -19,13 +19,13 @@ from headwater.server.logins import agent_with, holder_of
 from headwater.server.pace import Pace
 from headwater.server.platform import Platform
 from headwater.server.tables import Agent, Token, User
-from headwater.server.trials import LARGEST_UPLOAD
 
 OPEN = ("/openapi.json", "/health", "/login")
 COOKIE, FROM_OUR_PAGE = "headwater", "X-Headwater"
 
 _LARGEST_JSON, _LARGEST_LOGIN = 4_000_000, 10_000  # bytes
-_RAW = {r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)": LARGEST_BODY, r"/app/[^/]+/uploads": LARGEST_UPLOAD}
+_RAW = re.compile(r"/orgs/[^/]+/(models/[^/]+|streams/[^/]+/readings)")
+_STREAMED = re.compile(r"/app/[^/]+/uploads")
 _MOST_SOCKETS = 100
 _THREADS = 1000  # most of them only wait, for a sandbox or a lock
 _STRANGERS_RATE = 20  # requests a second from one address
@@ -68,7 +68,7 @@ class Door:
         anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
         try:
             await self._admit(scope)
-            if scope["type"] == "http":
+            if scope["type"] == "http" and not _STREAMED.fullmatch(scope["path"]):
                 receive = _again(await self._body(scope, receive), receive)
         except RefusalError as refusal:
             return await refused(scope, refusal.status, str(refusal), refusal.retry_after)(scope, receive, send)
@@ -123,9 +123,9 @@ class Door:
             return holder_of(db, secret) if secret else None
 
     async def _body(self, scope: Scope, receive: Receive) -> bytes:
-        """Readings, models and files come as they are. All else is JSON."""
-        raw = next((most for path, most in _RAW.items() if re.fullmatch(path, scope["path"])), 0)
-        most = _LARGEST_LOGIN if scope["path"] in OPEN else raw or _LARGEST_JSON
+        """Readings and models come as they are. All else is JSON."""
+        raw = _RAW.fullmatch(scope["path"])
+        most = _LARGEST_LOGIN if scope["path"] in OPEN else LARGEST_BODY if raw else _LARGEST_JSON
         body, more, announced = bytearray(), True, Headers(scope=scope).get("Content-Length", "")
         while more:
             if len(body) > most or (announced.isdecimal() and int(announced) > most):

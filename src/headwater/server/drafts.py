@@ -8,7 +8,7 @@ import polars as pl
 
 from headwater.api import run as backtests
 from headwater.connectors.imports.base import Import
-from headwater.core.errors import HeadwaterError
+from headwater.core.errors import HeadwaterError, suggest
 from headwater.core.keys import KEYLESS
 from headwater.engine.backtest import Options, backtest
 from headwater.engine.results import Results
@@ -82,6 +82,9 @@ def _tried(given: Any, samples: Any, size: tuple[int, int], *streams: str) -> Re
     for name in (name for name, source in flow.sources.items() if name not in inputs and source.type != "simulate"):
         advice = "Choose a file or simulated meters as the sample, or deploy the flow and let some readings come"
         raise HeadwaterError(f'"{name}" has no rows yet. {advice}')
+    known = backtests.check(flow, inputs).schemas
+    for stream in set(streams) - known.keys():
+        raise HeadwaterError(f'there is no "{stream}". {suggest(stream, known)}')
     return backtest(flow, Options(inputs, also=streams, every_step=not streams))
 
 

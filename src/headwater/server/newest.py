@@ -1,7 +1,7 @@
 """Each device's latest values, kept up to date from the parts that a table has got since it was last asked."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +24,8 @@ class Newest:
     def of(self, table: Path) -> pl.DataFrame:
         """For each key its last time, and of each column its last value."""
         with self._lock:
-            before = self._known.get(table, (set(), pl.DataFrame()))
+            known = self._known
+            before = known.get(table, (set(), pl.DataFrame()))
 
         def read() -> tuple[set[tuple[Path, int]], pl.DataFrame]:
             parts = {(part.path, part.path.stat().st_mtime_ns) for part in parts_of(table)}
@@ -34,22 +35,26 @@ class Newest:
 
         found = read_steadily([table], read)
         with self._lock:
-            self._known[table] = found
-            self._known.move_to_end(table)
-            if len(self._known) > _MOST_TABLES:
-                self._known.popitem(last=False)
+            known[table] = found
+            known.move_to_end(table)
+            if len(known) > _MOST_TABLES:
+                known.popitem(last=False)
         return found[1].drop(pl.selectors.starts_with(_SINCE))
 
     def keep_up(self, tables: Iterable[Path]) -> None:
-        """Read the large ones now, so that nobody has to wait for that."""
+        """Read the largest now, so that nobody has to wait for that."""
+        sizes = Counter[Path]()
         for table in tables:
             with suppress(FileNotFoundError):
-                if sum(part.path.stat().st_size for part in parts_of(table)) > _LARGE:
-                    self.of(table)
+                sizes[table] = sum(part.path.stat().st_size for part in parts_of(table))
+        for table in (table for table, size in sizes.most_common(_MOST_TABLES // 4) if size > _LARGE):
+            with suppress(FileNotFoundError):
+                self.of(table)
 
     def forget(self) -> None:
+        """Also what is just being read."""
         with self._lock:
-            self._known.clear()
+            self._known = OrderedDict()
 
 
 def _values(rows: pl.DataFrame) -> list[str]:

@@ -136,7 +136,7 @@ class Platform:
 
     def weigh(self, db: Session, org: Org) -> None:
         was_full, size = self.is_full(org), 0
-        for file in self.folder_of(org.id).path.rglob("*"):
+        for file in (*self.folder_of(org.id).path.rglob("*"), *self.trials.folder_of(org.id).rglob("*")):
             with suppress(FileNotFoundError):
                 size += file.stat().st_size
         self.storage[org.id] = size
@@ -166,13 +166,13 @@ class Platform:
     def _weigh_all(self) -> None:
         while not self._closing.is_set():
             try:
+                self.trials.expire()
                 with self.sessions() as db:
                     for org in db.scalars(select(Org.id)).all():
                         with self.lock(org), self.sessions() as fresh:
                             if found := fresh.get(Org, org):
                                 self.weigh(fresh, found)
-                                self.newest.keep_up(self.folder_of(org).runs.glob("*/store/*/"))
-                self.trials.expire()
+                self.newest.keep_up(self.folder.glob("orgs/*/runs/*/store/*/"))
             except Exception:
                 logging.getLogger("headwater").exception("the storage in use could not be measured")
             self._closing.wait(_WEIGH_SECONDS)

@@ -40,15 +40,16 @@ class Chart:
     events: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, name: str, role: str, rows: pl.DataFrame, column: str, along: str = "time") -> None:
-        if (
-            rows.height
-            and (
-                own := rows.select(x=pl.col(along).dt.epoch("ms"), y=rows[column].cast(pl.Float64)).drop_nulls()
-            ).height
-        ):
-            self.lines.append(
-                {"name": name, "role": role, **own.filter(pl.col("y").is_finite()).to_dict(as_series=False)}
-            )
+        if not rows.height:
+            return
+        own = rows.select(x=pl.col(along).dt.epoch("ms"), y=rows[column].cast(pl.Float64))
+        own = own.filter(pl.col("x").is_not_null(), pl.col("y").is_finite())
+        if role in ("", "actual"):  # where rows come steadily, a gap breaks the line
+            step = pl.col("x").diff()
+            after_gaps = own.filter((step > 3 * step.median()) & ((step == step.median()).mean() > 0.8))
+            own = pl.concat([own, after_gaps.select(pl.col("x") - 1, y=pl.lit(None, pl.Float64))]).sort("x")
+        if own.height:
+            self.lines.append({"name": name, "role": role, **own.to_dict(as_series=False)})
 
     def add_forecasts(self, rows: pl.DataFrame, along: str = "time") -> None:
         for name, column in (("Lower", "lower"), ("90% interval", "upper"), ("Forecast", "forecast")):
@@ -75,7 +76,7 @@ def of_table(caller: Caller, org: str, wanted: Wanted) -> Chart:
     run, shared = caller.readable(org, "run", wanted.run)
     contents, chart, table = Contents.of(caller, run), Chart(), wanted.table
     latest = latest_of(caller, org, wanted.run, table, wanted.key).head(len(wanted.key) or _KEYS)
-    if not latest.height:
+    if not (latest.height and latest["time"].count()):
         return chart
     actuals = contents.actuals(table) if shared is None and table in contents.forecasts else None
     keys, end = (

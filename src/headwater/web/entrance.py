@@ -12,13 +12,15 @@ from headwater.server.routes import accounts
 from headwater.web.files import FILES
 from headwater.web.rendering import POLICY, piece, roles_of
 
+_INLINE = {name: FILES[name].read_text("utf-8") for name in ("icon.svg", "colors.css", "app.css", "app.js")}
+
 router = APIRouter()
 
 
 def error_page(status: int, message: str) -> Response:
     """A stranger can fetch nothing else, so it brings its own style and script."""
-    nonce, own = secrets.token_hex(16), {name: FILES[name].read_text("utf-8") for name in FILES if "plot" not in name}
-    content = piece("login" if status == 401 else "error", status=status, message=message, nonce=nonce, files=own)
+    nonce = secrets.token_hex(16)
+    content = piece("login" if status == 401 else "error", status=status, message=message, nonce=nonce, files=_INLINE)
     headers = {"Content-Security-Policy": f"{POLICY}; script-src 'nonce-{nonce}'", "Cache-Control": "no-store"}
     return HTMLResponse(content, status, headers)
 

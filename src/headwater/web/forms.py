@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][+-]?\d{1,2})?")
 
 
 class Named(BaseModel):
-    name: Annotated[str, StringConstraints(pattern=NAME, max_length=50)]
+    name: Annotated[str, StringConstraints(pattern=NAME)]
 
 
 @dataclass

@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sqlalchemy import select
 
+from headwater.net.posts import RefusalError
 from headwater.report.summary import counted, percent
 from headwater.server.access import Caller
 from headwater.server.routes.accounts import me_show
@@ -40,8 +41,17 @@ def piece(template: str, /, **values: Any) -> str:
 
 def roles_of(caller: Caller) -> dict[str, str]:
     """By organisation, with the caller's own first."""
-    others = caller.db.scalars(select(Org.name).order_by(Org.name)) if caller.user.admin else ()
+    others = (
+        caller.db.scalars(select(Org.name).order_by(Org.name)) if caller.user.admin and not caller.token.grant else ()
+    )
     return me_show(caller).roles | dict.fromkeys(others, "owner")
+
+
+def may_edit(caller: Caller, org: str | None) -> bool:
+    try:
+        return bool(org and caller.org(org, "edit"))
+    except RefusalError:
+        return False
 
 
 def page(caller: Caller, org: str | None, template: str, /, **values: Any) -> HTMLResponse:
@@ -49,5 +59,5 @@ def page(caller: Caller, org: str | None, template: str, /, **values: Any) -> HT
     roles = roles_of(caller)
     role, home = roles.get(org or ""), org if org in roles else next(iter(roles), None)
     around = {"me": caller.user, "roles": roles, "home": home, "org": org, "here": f"/app/{org}"}
-    rights = {"edits": role in ("editor", "owner"), "manages": role == "owner"}
+    rights = {"edits": may_edit(caller, org), "manages": role == "owner"}
     return HTMLResponse(piece(template, **around, **rights, **values), headers={"Content-Security-Policy": POLICY})

@@ -1,6 +1,6 @@
 """Saved dashboards. They hold no rows: whoever opens one reads the tables with their own rights."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter
 from pydantic import Field
@@ -56,6 +56,11 @@ def dashboards_delete(caller: Asking, org: Name, name: Name) -> None:
 
 
 def forget_on_dashboards(caller: Caller, org: Org, key: str) -> None:
+    """A title may name it too."""
     for item in caller.items(org, "dashboard"):
         panels = (own for own in item.content["panels"] if own["keys"] != [key])
-        item.content = {"panels": [own | {"keys": [k for k in own["keys"] if k != key]} for own in panels]}
+        item.content = {"panels": [_without(key, own) if key in own["keys"] else own for own in panels]}
+
+
+def _without(key: str, panel: dict[str, Any]) -> dict[str, Any]:
+    return panel | {"keys": [own for own in panel["keys"] if own != key], "title": panel["title"].replace(key, "")}

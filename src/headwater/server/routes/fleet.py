@@ -28,12 +28,24 @@ class Inbox(views.Events):
     run: str | None = Field(None, pattern=NAME)
     """By default, all."""
     state: Literal["new", "acknowledged", "all"] = "all"
+    kind: str = Field("", max_length=1000)
+    find: str = Field("", max_length=1000)
+    """A part of the device's name."""
+
+    def chosen(self, events: pl.DataFrame) -> pl.DataFrame:
+        tests = [pl.col(name) == value for name, value in (("run", self.run), ("kind", self.kind)) if value]
+        tests += [pl.col("acknowledged").is_null() == (self.state == "new")] * (self.state != "all")
+        return events.filter(is_found(self.find), *tests)
 
 
 class Acknowledging(Body):
     ids: list[Number] = Field(max_length=100_000)
     acknowledged: bool = True
     """False takes it back."""
+
+
+def is_found(part: str) -> pl.Expr:
+    return pl.col("key").str.to_lowercase().str.contains(part.lower(), literal=True)
 
 
 def _asked(caller: Caller, *errand: Any) -> pl.DataFrame:
@@ -79,16 +91,13 @@ def inbox(caller: Caller, org: str, choice: Inbox) -> pl.DataFrame:
     held = [(run, own) for run in runs if (own := Contents.of(caller, run)).events]
     caller.platform.freshen(run for run, _ in held)
     tables = [(run.name, str(own.folder / table)) for run, own in held for table in own.events]
-    events = _asked(caller, "all_events", tables, choice.model_dump_json(exclude={"run", "state"}))
+    events = _asked(caller, "all_events", tables, choice.model_dump_json(include=set(views.Events.model_fields)))
     marks = select(Item.name, Acknowledgement.event, User.name, Acknowledgement.time).join_from(Item, Acknowledgement)
     marks = marks.outerjoin(User, User.id == Acknowledgement.user).where(Item.org == found.id)
     columns: Any = {"run": pl.String, "id": pl.Int64, "acknowledged_by": pl.String, "acknowledged": pl.Float64}
     done = pl.DataFrame(list(map(tuple, caller.db.execute(marks))), columns, orient="row")
     done = done.with_columns((pl.col("acknowledged") * 1e6).cast(pl.Int64).cast(UTC_TIME))
-    events = events.join(done, ["run", "id"], "left", maintain_order="left")
-    return (
-        events if choice.state == "all" else events.filter(pl.col("acknowledged").is_null() == (choice.state == "new"))
-    )
+    return choice.chosen(events.join(done, ["run", "id"], "left", maintain_order="left"))
 
 
 @router.get("/orgs/{org}/results/{name}/fleet", **ROWS)
@@ -107,12 +116,14 @@ def events_list(caller: Asking, org: Name, choice: Annotated[Inbox, Query()]) ->
 def events_acknowledge(caller: Asking, org: Name, name: Name, body: Acknowledging) -> None:
     """Mark some of a pipeline's events as seen."""
     action = "acknowledge events" if body.acknowledged else "reopen events"
-    with caller.changing(found := caller.org(org, "edit", name), action, f"{name} {len(body.ids):,}"):
+    found = caller.org(org, "edit", name)
+    known = set(inbox(caller, org, Inbox(run=name))["id"]) & set(body.ids) if body.acknowledged else set()
+    with caller.changing(found, action, f"{name} {len(body.ids):,}"):
         run = caller.item(found, "run", name)
         if not body.acknowledged:
             for start in range(0, len(body.ids), 10_000):
                 theirs = Acknowledgement.event.in_(body.ids[start : start + 10_000])
                 caller.db.execute(delete(Acknowledgement).where(Acknowledgement.item == run.id, theirs))
-        elif known := set(inbox(caller, org, Inbox(run=name))["id"]) & set(body.ids):
+        elif known:
             rows = [{"item": run.id, "event": own, "user": caller.user.id} for own in known]
             caller.db.execute(insert(Acknowledgement).on_conflict_do_nothing(), rows)

@@ -1,14 +1,14 @@
 """What can be done on the canvas, each as an edit of the flow's text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from headwater.core.errors import HeadwaterError
-from headwater.flow.editing import parsed, renamed, with_value, without
+from headwater.flow.editing import ABSENT, parsed, renamed, with_value, with_values
 from headwater.flow.flow import OWN_TABLES
 from headwater.flow.registry import Role
 from headwater.web import forms
@@ -36,9 +36,9 @@ class Change(BaseModel):
     """The box at which a wire starts."""
     name: str = ""
     """Of a setting or a port; or the box's new one."""
-    text: str = ""
+    text: str = Field("", max_length=50_000)
     role: Role = "step"
-    settings: dict[str, str] = {}
+    settings: dict[str, str] = Field({}, max_length=2)
     at: tuple[Coordinate, Coordinate] | None = None
 
 
@@ -60,7 +60,7 @@ class Draft:
             case "connect":
                 self._connect(self._node(change.start), self._node(change.id), change.name)
             case "disconnect":
-                self._redirect(self._node(change.id), change.start, None, [change.name])
+                self._redirect([self._node(change.id)], change.start, None, change.name)
             case "set":
                 self._set(change, fields.get(change.name) or forms.Field(change.name))
             case "rename":
@@ -109,11 +109,7 @@ class Draft:
 
     def _set(self, change: Change, field: forms.Field) -> None:
         place = (*(self._node(change.id).place if change.id else ()), change.name)
-        self.text = (
-            with_value(self.text, place, field.value_of(change.text))
-            if change.text.strip()
-            else without(self.text, place)
-        )
+        self.text = with_value(self.text, place, field.value_of(change.text) if change.text.strip() else ABSENT)
 
     def _rename(self, node: Node, name: str) -> str:
         if name == node.name:
@@ -123,19 +119,17 @@ class Draft:
         if (id := id_of(node.role, name)) in self.nodes:
             raise HeadwaterError(f'"{name}" is taken. Choose another name')
         places, self.text = places_in(self.text), renamed(self.text, node.place, name)
-        for other in self.nodes.values():
-            self._redirect(other, node.id, name)
+        self._redirect(self.nodes.values(), node.id, name)
         self.text = with_places(self.text, {id if own == node.id else own: at for own, at in places.items()})
         return id
 
     def _delete(self, node: Node) -> None:
-        self.text = without(self.text, node.place)
-        for other in self.nodes.values():
-            self._redirect(other, node.id, None)
+        self.text = with_value(self.text, node.place, ABSENT)
+        self._redirect(self.nodes.values(), node.id, None)
         self.text = with_places(self.text, {id: at for id, at in places_in(self.text).items() if id != node.id})
 
-    def _redirect(self, node: Node, old: str, new: str | None, ports: list[str] | None = None) -> None:
-        """Let it read another box in place of one, or none."""
+    def _redirect(self, nodes: Iterable[Node], old: str, new: str | None, only: str = "") -> None:
+        """Let them read another box in place of one, or none."""
 
         def moved(entry: Any) -> Any:
             origin, dot, output = stream_of(entry).partition(".")
@@ -143,9 +137,10 @@ class Draft:
                 return entry if origin != old else None
             return entry | {"input": new + dot + output} if isinstance(entry, dict) else new + dot + output
 
-        for port in dict.fromkeys(port for port, _ in node.reads() if port in (ports or [port])):
-            before = node.settings[port]
-            if kept := [own for own in map(moved, entries(before)) if own is not None]:
-                self.text = with_value(self.text, (*node.place, port), kept if isinstance(before, list) else kept[0])
-            else:
-                self.text = without(self.text, (*node.place, port))
+        values = {}
+        for node in nodes:
+            for port in (port for port in dict(node.reads()) if only in ("", port)):
+                before = node.settings[port]
+                kept = [own for own in map(moved, entries(before)) if own is not None]
+                values[*node.place, port] = ABSENT if not kept else kept if isinstance(before, list) else kept[0]
+        self.text = with_values(self.text, values)

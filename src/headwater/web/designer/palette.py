@@ -9,7 +9,7 @@ from typing import Any
 
 from headwater.core.operator import StepSettings
 from headwater.flow.flow import FlowSettings
-from headwater.formats.settings import FileSettings, ReadingSettings
+from headwater.formats.settings import ReadingSettings
 from headwater.net.posts import RefusalError
 from headwater.server.access import Caller
 from headwater.server.platform import Platform
@@ -31,19 +31,21 @@ _ORDER = [
     "More steps",
     "Sinks",
 ]
-_RARE = {*ReadingSettings.model_fields, *StepSettings.model_fields, "per", "top", "training", "save", "load", "frozen"}
-_RARE |= {"options", "buffer", "max_size", "mechanism", "watch_drops", "username"}
-_NOT_ON_SERVERS = {
-    *FileSettings.model_fields,
-    "history",
-    "tls",
-    "password",
-    "token",
-    "models",
-    "sources",
-    "steps",
-    "sinks",
+_RARE = {
+    "per",
+    "top",
+    "training",
+    "save",
+    "load",
+    "frozen",
+    "buffer",
+    "max_size",
+    "mechanism",
+    "watch_drops",
+    "username",
 }
+_NOT_ON_SERVERS = {"history", "tls", "password", "token", "models", "sources", "steps", "sinks"}
+_OF_FILES = {"table", "lines", "names", "separator", "encoding"}
 _FIRST = {"input", "connection", "url", "topic", "target", "columns", "column", "horizon", "every", "over", "with"}
 _SERVICE = {"properties": {"input": {"type": "string"}, "options": {"type": "object"}}, "required": ["input"]}
 
@@ -124,16 +126,22 @@ def flow_form(document: Any) -> dict[str, Field]:
     return _for_servers(_flow_schema(), document if isinstance(document, dict) else {})
 
 
-def is_rare(field: Field, role: str) -> bool:
-    is_common = field.name in ("input", "key", "time") or (field.name == "columns" and role != "source")
-    return field.name in _RARE and not (is_common or field.text or field.required)
+def is_rare(field: Field) -> bool:
+    is_common = field.name in ("input", "key", "time") or field.text or field.required
+    return not is_common and (field.name in _RARE or _is_inherited(field))
+
+
+def _is_inherited(field: Field) -> bool:
+    """Every source or step has it, with that meaning."""
+    shared = ReadingSettings.model_fields.get(field.name) or StepSettings.model_fields.get(field.name)
+    return bool(shared and shared.description == field.help)
 
 
 def _for_servers(schema: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Field]:
     """With whatever the flow sets, even by mistake, so that it can be taken out."""
-    own = {
-        name: field for name, field in fields_of(schema, values).items() if name not in _NOT_ON_SERVERS or field.text
-    }
+    own = fields_of(schema, values)
+    useless = _NOT_ON_SERVERS | {name for name in _OF_FILES & own.keys() if _is_inherited(own[name])}
+    own = {name: field for name, field in own.items() if name not in useless or field.text}
     unknown = values.keys() - schema.get("properties", {}).keys() - {"type", "connection"}
     return own | fields_of({"properties": {name: {} for name in sorted(unknown)}}, values)
 

@@ -20,7 +20,7 @@ from headwater.web.designer.changes import Change, Draft
 from headwater.web.designer.outline import Node, drawing_of, places_in
 from headwater.web.designer.palette import Palette
 from headwater.web.designer.trying import Findings, Trying
-from headwater.web.rendering import page, piece
+from headwater.web.rendering import may_edit, page, piece
 
 _EMPTY = "sources:\nsteps:\n"
 _ROWS_SHOWN = 12
@@ -57,7 +57,7 @@ def designer(
     uploads = {
         own.id: about["name"]
         for own in caller.platform.trials.of(found.id, "upload")
-        if "read" in (about := own.about())
+        if (about := own.about()).get("read")
     }
     run = caller.find(found, "run", name)
     return page(
@@ -67,7 +67,7 @@ def designer(
         name=name,
         text=text,
         versions=versions,
-        version=version,
+        version=version if versions else None,
         offers=palette.offers(_palette(request).operators(caller, found), streams),
         uploads=uploads,
         wanted=caller.version(run).content["wanted"] if run else {},
@@ -78,6 +78,11 @@ def designer(
 def edit(caller: Asking, request: Request, org: Name, name: Name, state: State) -> dict[str, Any]:
     """The text after a change, with its drawing and the picked box's form. Nothing is stored."""
     found, draft = caller.org(org, "read"), Draft(state.text)
+    if not may_edit(caller, org):
+        item = caller.find(found, "flow", name)
+        stored = [own.content["text"].splitlines() for own in caller.versions(item)] if item else [_EMPTY.splitlines()]
+        if state.change or state.text.splitlines() not in stored:
+            caller.org(org, "edit")
     operators, picked = _palette(request).operators(caller, found), None
     connections = [item.name for item in caller.items(found, "connection")]
 
@@ -90,7 +95,7 @@ def edit(caller: Asking, request: Request, org: Name, name: Name, state: State) 
         picked = draft.apply(state.change, form_of(draft.nodes.get(state.change.id)))
     node = (nodes := draft.nodes).get(state.picked if picked is None else picked)
     operator, fields = node and operators.get((node.role, str(node.settings.get("type")))), form_of(node).values()
-    rare = [own for own in fields if node and palette.is_rare(own, node.role)]
+    rare = [own for own in fields if node and palette.is_rare(own)]
     about = {"node": node, "summary": palette.summary_of(operator) if operator else "", "rare": rare}
     return {
         "text": draft.text,
@@ -123,7 +128,8 @@ def preview(caller: Asking, org: Name, name: Name, state: State) -> dict[str, st
 def backtest(caller: Asking, org: Name, name: Name, state: State) -> dict[str, str]:
     trial = caller.platform.trials.new((found := caller.org(org, "edit")).id, "backtest")
     (report := trial.folder / "forecast" / "report.html").parent.mkdir()
-    lines = _trying(caller, found, name, state).backtest(str(report))
+    with trial.at_work():
+        lines = _trying(caller, found, name, state).backtest(str(report))
     address = f"/app/{org}/trials/{trial.id}/forecast/report.html" if report.exists() else None
     return {"html": piece("pieces/backtest", lines=lines, report=address)}
 

@@ -11,7 +11,7 @@ from headwater.flow.parameters import bound
 from headwater.server.access import Caller
 from headwater.server.contents import Contents
 from headwater.server.deploying import check_stream, devices_for
-from headwater.server.jobs import job_of, refuse_variables
+from headwater.server.jobs import job_of, refuse_variables, tables_of
 from headwater.server.tables import Item, Org
 from headwater.store.table import parts_of
 from headwater.web.designer.outline import id_of, nodes_in, upstream
@@ -93,7 +93,7 @@ class Trying:
         if settings.get("type") == "stream" and settings.get("name"):
             check_stream(caller, self._org, self._name, stream := str(settings["name"]))
             run, table = caller.item(self._org, "run", stream.partition(".")[0]), stream.partition(".")[2] or READINGS
-        if run:
+        if run and table in tables_of(caller.version(run).content["document"]):
             if not parts_of(folder := caller.platform.state_of(run).store / table):
                 caller.platform.freshen([run])
             if parts_of(folder):

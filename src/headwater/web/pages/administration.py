@@ -26,7 +26,7 @@ def users(caller: Asking) -> Response:
 @router.get("/{org}/members")
 def members(caller: Asking, org: Name) -> Response:
     values = {"members": organisations.members_list(caller, org), "about": organisations.orgs_show(caller, org)}
-    if roles_of(caller)[org] == "owner":
+    if roles_of(caller).get(org) == "owner":
         values |= {"shares": shares.shares_list(caller, org), "deeds": organisations.audit_list(caller, org, None, 30)}
     return page(caller, org, "members", **values)
 

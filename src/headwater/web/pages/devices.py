@@ -37,7 +37,7 @@ def all_devices(
     latest = [name for name in rows.columns if name.startswith("latest ")][:_COLUMNS_SHOWN]
     usual = next((f"-{name}" for name in ("error", "open_events") if name in rows), "key")
     sort = sort if sort.removeprefix("-") in rows else usual
-    found = rows.filter(pl.col("key").str.to_lowercase().str.contains(find.lower(), literal=True))
+    found = rows.filter(fleet.is_found(find))
     order = pl.col("key").str.replace(r"\d+$", ""), pl.col("key").str.len_chars(), pl.col("key")
     keys = order if sort.removeprefix("-") == "key" else (found[sort.removeprefix("-")], *order)
     found = found.sort(*keys, descending=[sort[0] == "-", *[sort == "-key"] * (len(keys) - 1)], nulls_last=True)

@@ -11,7 +11,7 @@ from headwater.server.access import Asking
 from headwater.server.routes import fleet
 from headwater.server.shapes import Name, Number
 from headwater.web.forms import Text
-from headwater.web.rendering import PAGE, page, piece, roles_of
+from headwater.web.rendering import PAGE, may_edit, page, piece
 
 _IN_A_CARD = 10
 
@@ -30,10 +30,7 @@ def inbox(
 ) -> Response:
     rows = fleet.inbox(caller, org, fleet.Inbox())
     choices = {name: rows[name].drop_nulls().unique().sort().to_list() for name in ("run", "kind")}
-    rows = rows.filter(
-        pl.col("key").str.to_lowercase().str.contains(find.lower(), literal=True),
-        *(pl.col(name) == value for name, value in (("run", run), ("kind", kind)) if value),
-    )
+    rows = validated(fleet.Inbox, {"run": run or None, "kind": kind, "find": find}).chosen(rows)
     states = {
         "new": rows.filter(is_new := pl.col("acknowledged").is_null()),
         "acknowledged": rows.filter(~is_new),
@@ -59,7 +56,7 @@ def acknowledge(caller: Asking, org: Name, texts: dict[str, str]) -> dict[str, s
 @router.get("/card")
 def card(caller: Asking, org: Name, run: Text, key: Annotated[list[str], Query()] = []) -> Response:  # noqa: B006
     rows = fleet.inbox(caller, org, validated(fleet.Inbox, {"run": run, "key": key}))
-    values = {"here": f"/app/{org}", "edits": roles_of(caller).get(org) != "viewer", "one_device": len(key) == 1}
+    values = {"here": f"/app/{org}", "edits": may_edit(caller, org), "one_device": len(key) == 1}
     return HTMLResponse(
         piece("pieces/events", **values, events=rows.head(_IN_A_CARD).to_dicts(), count=rows.height, run=run, keys=key)
     )

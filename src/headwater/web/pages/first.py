@@ -1,29 +1,31 @@
 """The first visit: from a dropped file to forecasts or events, and on to a pipeline."""
 
-import time
-from itertools import count
+import asyncio
 from typing import Annotated, Any, Literal, TypeAlias
 
+import anyio
 import polars as pl
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import Field
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
 from headwater.core.errors import HeadwaterError
 from headwater.core.validation import validated
-from headwater.flow.editing import with_value
 from headwater.formats.settings import ReadingSettings
 from headwater.net.posts import PATIENCE, RefusalError
 from headwater.server.access import Asking, Caller
-from headwater.server.routes import flows, pipelines, runs
-from headwater.server.routes.models import body_of
-from headwater.server.shapes import Body, Limits, Name
+from headwater.server.routes import runs
+from headwater.server.shapes import Body, Name
 from headwater.server.trials import LARGEST_UPLOAD, Trial
-from headwater.web.forms import Named, fields_of, values_of
-from headwater.web.rendering import link, page
+from headwater.web.forms import Named, Text, fields_of, values_of
+from headwater.web.pages.going_live import EXAMPLE, LONGEST_NAME, free_name, go_live
+from headwater.web.rendering import page
 
 Task: TypeAlias = Literal["forecast", "detect"]
 
+# The commands on files have no fence, so a user may give only options that name no other file or address.
 _READING = (
     "timezone",
     "time",
@@ -43,17 +45,7 @@ _DOWNLOADS = {"forecast": ("forecasts", "rejected"), "detect": ("events", "score
 _REPORT_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 )
-_SECTIONS = {"sources": 1, "steps": 2, "sinks": 3}
 _SECONDS = 600
-_DEVICE_BYTES = 200_000
-_EXAMPLE = {
-    "steps": {
-        "load": {"type": "forecast", "input": "readings", "horizon": "24h", "every": "3h"},
-        "faults": {"type": "health", "input": "readings"},
-        "anomalies": {"type": "detect", "input": "readings"},
-        "events": {"type": "shortlist", "input": "faults", "others": ["anomalies"]},
-    }
-}
 
 router = APIRouter(prefix="/app/{org}")
 
@@ -78,16 +70,21 @@ def home(caller: Asking, request: Request, org: Name) -> Response:
 
 
 @router.post("/uploads")
-def upload(
-    caller: Asking,
-    org: Name,
-    content: Annotated[bytes, Depends(body_of)],
-    name: Annotated[str, Query(max_length=300)],
-    timezone: Annotated[str, Query(max_length=100)] = "",
+async def upload(
+    caller: Asking, request: Request, org: Name, name: Annotated[str, Query(max_length=300)], timezone: Text = ""
 ) -> dict[str, str]:
-    if caller.platform.is_full(found := caller.org(org, "edit")):
-        raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
-    _read(caller, trial := caller.platform.trials.upload(found.id, name, content), {"timezone": timezone})
+    """The body is taken only from an editor, and goes straight to the disk."""
+    trial, pieces = await run_in_threadpool(_new_upload, caller, org, name), request.stream()
+    try:
+        async with await anyio.open_file(trial.file, "wb") as file:
+            while piece := await asyncio.wait_for(anext(pieces, b""), PATIENCE):
+                if await file.tell() + len(piece) > LARGEST_UPLOAD:
+                    raise RefusalError(413, f"a file can have {LARGEST_UPLOAD // 10**6} MB at most")
+                await file.write(piece)
+    except (RefusalError, TimeoutError, ClientDisconnect) as error:
+        caller.platform.trials.remove(trial)
+        raise error if isinstance(error, RefusalError) else RefusalError(408, "the file was cut short") from None
+    await run_in_threadpool(_read, caller, trial, {"timezone": timezone})
     return {"go": f"/app/{org}/trials/{trial.id}"}
 
 
@@ -109,7 +106,8 @@ def read_again(caller: Asking, org: Name, id: str, texts: dict[str, str]) -> dic
 
 @router.post("/trials/{id}/delete")
 def delete(caller: Asking, org: Name, id: str) -> dict[str, str]:
-    caller.platform.trials.remove(_upload(caller, org, id, "edit"))
+    with caller.changing(caller.org(org, "edit"), "delete a file"):
+        caller.platform.trials.remove(_upload(caller, org, id, "edit"))
     return {"go": f"/app/{org}"}
 
 
@@ -135,7 +133,7 @@ def result(caller: Asking, org: Name, id: str, task: Task) -> Response:
     trial = _upload(caller, org, id, "read")
     if not (trial.folder / task / "report.html").exists():
         raise RefusalError(404, "that has not been run yet")
-    name = _free_name(caller, org, trial.file.name.partition(".")[0])
+    name = free_name(caller, org, trial.file.name.partition(".")[0])
     return page(caller, org, "result", id=id, task=task, about=trial.about(), downloads=_DOWNLOADS[task], name=name)
 
 
@@ -149,17 +147,24 @@ def output(caller: Asking, org: Name, id: str, task: Task, file: str) -> Respons
 
 @router.post("/trials/{id}/{task}/live")
 def make_live(caller: Asking, org: Name, id: str, task: Task, texts: dict[str, str]) -> dict[str, str]:
-    trial, name = _upload(caller, org, id, "edit"), validated(Named, texts).name
-    if name != _free_name(caller, org, name):
-        raise RefusalError(409, f'"{name}" is taken. Choose another name')
-    return _go_live(caller, org, name, trial, *_errand(caller, trial, "prepare_live", task))
+    trial, name = _upload(caller, org, id, "edit"), validated(Named, texts).name[:LONGEST_NAME]
+    go_live(caller, org, name, trial, *_errand(caller, trial, "prepare_live", task))
+    return {"go": f"/app/{org}/pipelines/{name}"}
 
 
 @router.post("/example")
 def example(caller: Asking, org: Name) -> dict[str, str]:
     trial = caller.platform.trials.new(caller.org(org, "edit").id, "backtest")
     _errand(caller, trial, "prepare_example")
-    return _go_live(caller, org, _free_name(caller, org, "example"), trial, {}, _EXAMPLE, 0)
+    go_live(caller, org, name := free_name(caller, org, "example"), trial, {}, EXAMPLE, 0)
+    return {"go": f"/app/{org}/pipelines/{name}"}
+
+
+def _new_upload(caller: Caller, org: str, name: str) -> Trial:
+    if caller.platform.is_full(found := caller.org(org, "edit")):
+        raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
+    with caller.changing(found, "upload a file"):
+        return caller.platform.trials.upload(found.id, name)
 
 
 def _upload(caller: Caller, org: str, id: str, right: Literal["read", "edit"]) -> Trial:
@@ -170,7 +175,8 @@ def _upload(caller: Caller, org: str, id: str, right: Literal["read", "edit"]) -
 
 def _errand(caller: Caller, trial: Trial, name: str, *arguments: Any) -> Any:
     try:
-        return caller.errand(_SECONDS, name, str(trial.folder), *arguments)
+        with trial.at_work():
+            return caller.errand(_SECONDS, name, str(trial.folder), *arguments)
     except HeadwaterError as error:
         raise HeadwaterError(str(error).replace(f"{trial.folder}/file/", "")) from None
 
@@ -188,50 +194,3 @@ def _read(caller: Caller, trial: Trial, texts: dict[str, str]) -> None:
         trial.note(options=options, read=_errand(caller, trial, "read_upload", options), problem=None)
     except HeadwaterError as error:
         trial.note(options=options, read=None, problem=str(error))
-
-
-def _free_name(caller: Caller, org: str, wish: str) -> str:
-    found = caller.org(org, "read")
-    stem = (
-        "-".join(
-            "".join(own if (own.isascii() and own.isalnum()) or own == "_" else " " for own in wish.lower()).split()
-        ).lstrip("_")[:50]
-        or "meters"
-    )
-    taken = {item.name.removesuffix("-readings") for space in ("run", "flow") for item in caller.items(found, space)}
-    return next(own for n in count(1) if (own := stem if n == 1 else f"{stem[:45]}-{n}") not in taken)
-
-
-def _go_live(
-    caller: Caller, org: str, name: str, trial: Trial, settings: dict[str, Any], flow: dict[str, Any], devices: int
-) -> dict[str, str]:
-    """A stream with the trial's rows, and a pipeline that reads it."""
-    stream, zone = f"{name}-readings", flow.get("timezone", "UTC")
-    most = Limits(**caller.org(org, "edit").limits).memory
-    memory = {"memory": min(most, max(pipelines.RunWanted().memory, devices * _DEVICE_BYTES))}
-    pipelines.streams_set(caller, org, stream, pipelines.SourceWanted(settings=settings, timezone=zone, **memory))
-    try:
-        for body in sorted((trial.folder / "bodies").iterdir()):
-            _push(caller, org, stream, body.read_bytes())
-        text, flow = "", flow | {"sources": {"readings": {"type": "stream", "name": stream}}}
-        for section in sorted(flow, key=lambda own: _SECTIONS.get(own, 0)):
-            text = with_value(text, (section,), flow[section])
-        flows.flows_set(caller, org, name, flows.FlowText(text=text))
-        pipelines.pipelines_set(caller, org, name, pipelines.PipelineWanted(flow=name, **memory))
-    except Exception:
-        runs.runs_delete(caller, org, stream)
-        raise
-    return {"go": link(f"/app/{org}/pipelines/{name}")}
-
-
-def _push(caller: Caller, org: str, stream: str, content: bytes) -> None:
-    while True:
-        try:
-            _, safe = pipelines.hand_over(caller, org, stream, "", content, "")
-            break
-        except RefusalError as error:
-            if error.status != 429:
-                raise
-            time.sleep(error.retry_after)
-    if safe:
-        safe.result(4 * PATIENCE)

@@ -6,6 +6,7 @@ from headwater.core.validation import validated
 from headwater.server.access import Asking
 from headwater.server.routes import pipelines, runs
 from headwater.server.shapes import Name
+from headwater.web.actions import check_new
 from headwater.web.designer.outline import Node
 from headwater.web.designer.palette import form_of, is_rare, summary_of
 from headwater.web.forms import Named, Text, values_of
@@ -22,7 +23,7 @@ def form(caller: Asking, request: Request, org: Name, type: Text = "", name: Tex
     type, connections = settings.get("type", ""), [item.name for item in caller.items(found, "connection")]
     fields = form_of(Node("source", name, settings), operators.get(("import", type)), connections)
     shown = [own for own in fields.values() if own.name not in ("live", "key") or own.text]
-    rare = [own for own in shown if is_rare(own, "source") or (own.name == "time" and "url" not in fields)]
+    rare = [own for own in shown if is_rare(own) or (own.name == "time" and "url" not in fields)]
     kinds = {own.name: summary_of(own) for own in operators.values() if own.role == "import"}
     values = {"kinds": kinds, "type": type, "name": name, "rare": rare}
     return page(caller, org, "import", **values, fields=[own for own in shown if own not in rare])
@@ -32,6 +33,8 @@ def form(caller: Asking, request: Request, org: Name, type: Text = "", name: Tex
 def put(caller: Asking, request: Request, org: Name, type: str, texts: dict[str, str]) -> dict[str, str]:
     operator = request.app.state.palette.operators(caller, caller.org(org, "edit")).get(("import", type))
     name = validated(Named, {"name": texts.pop(":name", "")}).name
-    settings = {"type": type} | values_of(form_of(Node("source", name, {}), operator, []), texts)
+    if texts.pop(":new", ""):
+        check_new(caller, "imports_set", {"org": org, "name": name})
+    settings = {"type": type} | values_of(form_of(Node("source", name, texts), operator, []), texts)
     pipelines.imports_set(caller, org, name, pipelines.SourceWanted(settings=settings))
     return {"go": f"/app/{org}/pipelines/{name}"}

@@ -13,7 +13,8 @@ let version = Number(element("designer").dataset.version);
 let text = editor.value, saved = version && old === undefined ? text : null;
 let shown = { drawing: { boxes: [], wires: [] }, picked: "", reads: [] }, findings = { problems: {}, columns: {} };
 let turns = Promise.resolve(), typing, lastField, checks = 0, trials = 0;
-const first = text;
+let form = { id: "", refused: new Map() }; // whose it is, and what has been typed into it that is not in the text
+let kept = text;
 
 const post = async (what, more) => (await ask(`${address}/${what}`, { text, picked: shown.picked, sample: element("sample")?.value ?? "", ...more })).json();
 const inOrder = (work) => (turns = turns.catch(() => {}).then(work));
@@ -29,15 +30,17 @@ function remember(next, group) {
 async function update({ change, picked = shown.picked, group, keepsForm }) {
   const answer = await post("edit", { change, picked });
   remember(answer.text, group);
-  if (editor.value !== text && document.activeElement !== editor) editor.value = text;
+  if (change) editor.value = text;
   shown = answer;
-  if (!keepsForm) settings.innerHTML = answer.form;
+  if (!keepsForm) [settings.innerHTML, form] = [answer.form, { id: answer.picked, refused: new Map() }];
   paint();
   check();
 }
 
 function paint() {
-  const { problems, columns } = findings, say = (id, words) => element(id) && Object.assign(element(id), { hidden: !words, textContent: words ? asSentence(words) : "" });
+  const { columns } = findings, problems = { ...findings.problems };
+  for (const words of form.refused.values()) problems[form.id] = words;
+  const say = (id, words) => element(id) && Object.assign(element(id), { hidden: !words, textContent: words ? asSentence(words) : "" });
   for (const box of shown.drawing.boxes) box.problem = problems[box.id] ? asSentence(problems[box.id]) : "";
   canvas.show(shown.drawing, shown.picked);
   const blamed = Object.entries(problems).map(([id, words]) => (id ? `"${id.replace(">", "")}": ${words}` : words));
@@ -113,8 +116,9 @@ function travel(from, to) {
 
 async function save() {
   const sent = text;
+  for (const words of form.refused.values()) throw new Error(`${words} Mend that first.`);
   ({ version } = await post("save", { version }));
-  saved = sent;
+  saved = kept = sent;
   showStanding();
   return { version: String(version) };
 }
@@ -152,13 +156,25 @@ settings.addEventListener("focusin", ({ target }) => target.matches("input[list]
 settings.addEventListener("focusout", flush);
 settings.addEventListener("input", ({ target: { name, type, value } }) => {
   if (!name) return;
-  const id = shown.picked, ticked = () => [...settings.querySelectorAll(":checked")].filter((box) => box.name === name).map((box) => box.value).join(", ");
-  const change = { do: "set", id, name, text: type === "checkbox" ? ticked() : value };
-  soon(() => update({ change, group: `set ${id} ${name}`, keepsForm: true }).catch((error) => fail(id, error)));
+  const ticked = () => [...settings.querySelectorAll(":checked")].filter((box) => box.name === name).map((box) => box.value).join(", ");
+  const typed = type === "checkbox" ? ticked() : value, own = form;
+  soon(async () => {
+    try {
+      own.refused.delete(name);
+      await update({ change: { do: "set", id: own.id, name, text: typed }, group: `set ${own.id} ${name}`, keepsForm: true });
+    } catch (error) {
+      own.refused.set(name, error.message);
+      paint();
+    }
+  });
 });
 settings.addEventListener("change", ({ target }) => {
-  const id = shown.picked;
-  if ("rename" in target.dataset) act(() => update({ change: { do: "rename", id, name: target.value }, keepsForm: true }));
+  const own = form, name = target.value;
+  if (!("rename" in target.dataset)) return;
+  act(async () => {
+    await update({ change: { do: "rename", id: own.id, name }, keepsForm: true });
+    own.id = shown.picked;
+  });
 });
 settings.addEventListener("click", ({ target }) => {
   if (target.dataset.do === "delete") act(() => update({ change: { do: "delete", id: shown.picked } }));
@@ -166,8 +182,8 @@ settings.addEventListener("click", ({ target }) => {
 });
 settings.addEventListener("keydown", (event) => event.key === "Escape" && canvas.elements.get(shown.picked)?.focus());
 
-editor.oninput = () => soon(() => {
-  remember(editor.value, "text");
+editor.oninput = ({ target: { value } }) => soon(() => {
+  remember(value, "text");
   return update({}).catch((error) => fail("", error));
 });
 
@@ -220,7 +236,7 @@ if (edits !== undefined) {
     if (target) element(target).onclick();
     else if (event.key === "/" && !isTyping) element("search").focus();
   });
-  addEventListener("beforeunload", (event) => text !== saved && text !== first && event.preventDefault());
+  addEventListener("beforeunload", (event) => text !== kept && event.preventDefault());
 }
 
 act(() => update({}).catch((error) => fail("", error)));
