@@ -21,6 +21,7 @@ def fields(role, type_, values={}):  # noqa: B006
         ("step", "forecast", "with", "[{input: weather, via: station}]", [{"input": "weather", "via": "station"}]),
         ("step", "forecast", "frozen", "true", True),
         ("step", "select", "rename", "a: b\nc: d", {"a": "b", "c": "d"}),
+        ("step", "derive", "columns", "double = load * 2", {"double": "load * 2"}),
         ("source", "mqtt", "topic", "{key}/power", "{key}/power"),
         ("source", "mqtt", "key", "[]", []),
     ],

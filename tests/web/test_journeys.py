@@ -65,7 +65,11 @@ def test_from_logging_in_over_a_dropped_file_to_a_live_forecast(visit, owner, si
     expect(one.box("forecasts")).to_contain_text("server")
     page.get_by_role("link", name="Results").click()
     expect(page.locator("tbody tr")).to_have_count(3)
-    scored = expected.drop_nulls("actual").filter(pl.col("time") > rows["time"].max() - timedelta(days=7))
+    scored = (
+        hw.forecast(rows, every="3h")
+        .drop_nulls("actual")
+        .filter(pl.col("time") > rows["time"].max() - timedelta(days=7))
+    )
     errors = scored.group_by("key").agg(error=(pl.col("forecast") - pl.col("actual")).abs().sum() / pl.sum("actual"))
     key, error = errors.sort("error").row(-1)
     expect(page.locator("tbody tr").first).to_contain_text(re.compile(rf"{key}\s+{error:.1%}"))
@@ -128,6 +132,10 @@ def test_the_canvas_and_the_text_are_one_file_and_a_keyboard_will_do(visit, owne
     expect(page.locator("#columns")).to_have_text("load")
     page.get_by_label("Horizon").fill("6h")
     expect(text).to_have_value(COMMENTED + "    horizon: 6h\n")
+    page.get_by_label("With", exact=True).fill("[hourly")
+    one.press("Save")
+    expect(page.locator("#toast")).to_contain_text("Mend that first")
+    page.get_by_label("With", exact=True).fill("")
     one.press("Preview")
     assert len(one.lines()["Forecast"]) > 300
     one.press("Backtest")
@@ -192,8 +200,11 @@ def test_the_example_has_events_to_acknowledge_a_graph_and_a_dashboard(visit, ow
     assert one.lines()["Forecast"]
     one.submit("Add a panel", "Add", table="example/readings", show="value", keys="meter-3")
     expect(page.locator(".tiles strong")).to_have_text("4.2")
+    (stale := visit(owner)).go("dashboards/mine")
     one.press("Earlier")
     expect(page.locator(".panels h2").first).to_have_text("example · readings")
+    stale.press("Remove")
+    expect(stale.page.locator("#toast")).to_contain_text("has changed meanwhile")
 
     (phone := visit(owner, **PHONE)).go("fleet")
     for path in ("fleet", "device?run=example&key=meter-7", "events?state=all", "dashboards/mine", "pipelines/example"):
@@ -238,6 +249,7 @@ def test_names_stay_text_on_every_page(visit, owner, tmp_path):
     expect(one.page.locator(".legendtext").nth(0)).to_have_text(NASTY)
     one.go(f"device?{device}")
     one.submit("Add to dashboard", "Add", dashboard="e")
+    expect(one.page.locator("h1")).to_have_text("e")
     assert one.lines() and owner.do("GET", "dashboards")[1]["panels"][0]["keys"] == [NASTY]
     one.go()
     rows.write_csv(content := io.BytesIO())

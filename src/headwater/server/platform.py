@@ -10,6 +10,7 @@ from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, sessionmaker
@@ -53,11 +54,13 @@ class Platform:
         self.folder, self.options = folder, options
         self.engine = open_database(folder)
         self.sessions = sessionmaker(self.engine, expire_on_commit=False)
-        self.pushing, self.guessing, self.newest = Pace("readings", 10), Pace("attempts to log in", 100), Newest()
+        self.pushing, self.guessing, self.newest = Pace("readings", 10), Pace("attempts to log in", 100), Newest(folder)
         self.storage: dict[int, int] = {}
         """By organisation, the bytes that it took a moment ago."""
         self.pushed: dict[int, float] = {}
         """By stream, when readings last came."""
+        self.errors: dict[int, tuple[float, Any]] = {}
+        """By run: until when they will do, and its devices' errors."""
         self._locks: dict[int | None, threading.RLock] = defaultdict(threading.RLock)
         self._closing = threading.Event()
         shutil.rmtree(self.scratch, ignore_errors=True)
@@ -172,7 +175,7 @@ class Platform:
                         with self.lock(org), self.sessions() as fresh:
                             if found := fresh.get(Org, org):
                                 self.weigh(fresh, found)
-                self.newest.keep_up(self.folder.glob("orgs/*/runs/*/store/*/"))
+                self.newest.keep_up()
             except Exception:
                 logging.getLogger("headwater").exception("the storage in use could not be measured")
             self._closing.wait(_WEIGH_SECONDS)

@@ -26,6 +26,8 @@ from headwater.store.table import WHOLE
 
 _SHOWN = 6  # rows; and devices, of each column
 _CELLS_AT_ONCE = 100_000
+_LIVE_EVERY = {"6h": "1h", "24h": "3h", "48h": "6h", "168h": "24h"}
+"""By horizon. Issued only as often as that, a live forecast would mostly reach far less."""
 _ONLY_FOR_FILES = ("at_end", "once")
 
 
@@ -75,9 +77,11 @@ def prepare_live(folder: str, task: str) -> tuple[dict[str, Any], dict[str, Any]
     steps, written, _ = flow.pop("steps"), flow.pop("sinks"), flow.pop("name")
     sinks = {name: {"type": "store", "input": own["input"]} for name, own in written.items() if name != "rejected"}
     results = run(flow | {"sources": {"readings": source}, "steps": {"rows": {"type": "select", "input": "readings"}}})
-    _write_bodies(trial, rows := results["rows"])
+    _write_bodies(trial, rows := results["rows"].filter(pl.any_horizontal(pl.exclude("key", "time").is_not_null())))
     settings = {name: source[name] for name in ("columns", "reports", "sentinels") if name in source}
     steps = {name: {own: step[own] for own in step if own not in _ONLY_FOR_FILES} for name, step in steps.items()}
+    for step in (step for step in steps.values() if step.get("horizon") in _LIVE_EVERY):
+        step["every"] = _LIVE_EVERY[step["horizon"]]
     return (
         settings | ({"key": []} if (rows["key"] == KEYLESS).all() else {}),
         flow | {"steps": steps} | ({"sinks": sinks} if task == "detect" else {}),

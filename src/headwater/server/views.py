@@ -87,6 +87,16 @@ class Range(Columns, Span):
         return _downsampled(rows, parse_period(self.every), self.timezone, self.how, kinds) if self.every else rows
 
 
+class Curve(Range):
+    """For charts: a bucket has the mean of its rows' times, so a single row keeps its own."""
+
+    def of(self, rows: pl.LazyFrame, kinds: Kinds) -> pl.LazyFrame:
+        rows = Range.of(self.model_copy(update={"every": None}), rows, kinds).drop("issued", strict=False)
+        rows = rows.with_columns(pl.col("time").dt.epoch("us").alias("\x1e"))
+        rows = _downsampled(rows, parse_period(self.every or "1ms"), "UTC", "mean", kinds)
+        return rows.with_columns(time=pl.col("\x1e").round().cast(pl.Int64).cast(UTC_TIME)).drop("\x1e")
+
+
 class Forecasts(Columns):
     at: AwareDatetime | None = None
     """The last issue up to this moment. By default, the very last."""

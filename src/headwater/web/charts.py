@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import polars as pl
 from pydantic import AwareDatetime, BaseModel, Field
 
+from headwater.core.errors import quoted
 from headwater.core.times import MICROSECOND, length_of
 from headwater.server import views
 from headwater.server.access import Caller
@@ -19,7 +20,7 @@ Span: TypeAlias = Literal["1h", "24h", "7d", "30d", "365d"]
 SPANS: dict[Span, str] = {"1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month", "365d": "Year"}
 
 _BUCKETS = ("1ms", "10ms", "100ms", "1s", "10s", "1m", "5m", "15m", "1h", "3h", "6h", "24h", "168h", "8760h")
-_MOST_POINTS, _MOST_EVENTS = 2000, 100
+_MOST_POINTS, _MOST_EVENTS, _MOST_PERIODS = 2000, 100, 60
 _KEYS, _COLUMNS = 5, 4  # unless others are asked for
 
 
@@ -38,6 +39,8 @@ class Wanted(BaseModel):
 class Chart:
     lines: list[dict[str, Any]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
+    span: list[float] | None = None
+    note: str = ""
 
     def add(self, name: str, role: str, rows: pl.DataFrame, column: str, along: str = "time") -> None:
         if not rows.height:
@@ -46,18 +49,23 @@ class Chart:
         own = own.filter(pl.col("x").is_not_null(), pl.col("y").is_finite())
         if role in ("", "actual"):  # where rows come steadily, a gap breaks the line
             step = pl.col("x").diff()
-            after_gaps = own.filter((step > 3 * step.median()) & ((step == step.median()).mean() > 0.8))
+            is_steady = step.is_between(step.median() / 2, 2 * step.median()).mean() > 0.8
+            after_gaps = own.filter((step > 3 * step.median()) & is_steady)
             own = pl.concat([own, after_gaps.select(pl.col("x") - 1, y=pl.lit(None, pl.Float64))]).sort("x")
         if own.height:
             self.lines.append({"name": name, "role": role, **own.to_dict(as_series=False)})
 
-    def add_forecasts(self, rows: pl.DataFrame, along: str = "time") -> None:
-        for name, column in (("Lower", "lower"), ("90% interval", "upper"), ("Forecast", "forecast")):
-            self.add(name, column, rows, column, along)
+    def add_forecasts(self, rows: pl.DataFrame, of_periods: bool = False) -> None:
+        """Those of periods' totals are drawn by their issue, and each period apart."""
+        for own in rows.sort("issued").partition_by("time")[-_MOST_PERIODS:] if of_periods and rows.height else [rows]:
+            for name, column in (("Lower", "lower"), ("90% interval", "upper"), ("Forecast", "forecast")):
+                self.add(name, column, own, column, "issued" if of_periods else "time")
 
 
 def numbers_in(rows: pl.DataFrame) -> list[str]:
-    return [name for name, type_ in rows.schema.items() if type_.is_numeric() or type_ == pl.Boolean]
+    """An event's id is a name."""
+    numbers = [name for name, type_ in rows.schema.items() if type_.is_numeric() or type_ == pl.Boolean]
+    return [name for name in numbers if name != "id" or "detail" not in rows]
 
 
 def of_sample(rows: pl.DataFrame) -> dict[str, Any]:
@@ -75,44 +83,37 @@ def of_sample(rows: pl.DataFrame) -> dict[str, Any]:
 def of_table(caller: Caller, org: str, wanted: Wanted) -> Chart:
     run, shared = caller.readable(org, "run", wanted.run)
     contents, chart, table = Contents.of(caller, run), Chart(), wanted.table
-    latest = latest_of(caller, org, wanted.run, table, wanted.key).head(len(wanted.key) or _KEYS)
+    everyone = latest_of(caller, org, wanted.run, table, wanted.key)
+    latest, is_forecast = everyone.head(len(wanted.key) or _KEYS), table in contents.forecasts
     if not (latest.height and latest["time"].count()):
+        chart.note = f"It has no rows of {quoted(wanted.key)} yet." if wanted.key else ""
         return chart
-    actuals = contents.actuals(table) if shared is None and table in contents.forecasts else None
-    keys, end = (
-        latest["key"].to_list(),
-        latest.select(pl.max("issued" if table in contents.forecasts else "time")).item(),
-    )
+    chart.note = f"The first {_KEYS} of {everyone.height:,} devices." if everyone.height > latest.height else ""
+    keys, end = latest["key"].to_list(), latest.select(pl.max("issued" if is_forecast else "time")).item()
     start = wanted.start or end - length_of(wanted.span) * MICROSECOND
     last = wanted.end or latest.select(pl.max("time")).item()
+    chart.span = [1000 * own.timestamp() for own in (start, last)]
 
-    def read(name: str, columns: Sequence[str]) -> pl.DataFrame:
-        view = views.Range(
-            key=keys,
-            column=list(columns),
-            start=start,
-            end=last,
-            every=_bucket(last - start),
-            how="mean",
-            format="arrow",
-        )
-        return frame_of(results.results_range(caller, org, wanted.run, name, view))
+    def read(name: str, view: type[views.View], **more: Any) -> pl.DataFrame:
+        asked = view.model_validate({"key": keys, "start": start, "end": last, "format": "arrow", **more})
+        return frame_of(results.viewed(caller, org, wanted.run, name, asked))
+
+    def curve(name: str, columns: Sequence[str]) -> pl.DataFrame:
+        return read(name, views.Curve, column=columns, every=_bucket(last - start))
 
     if table in contents.totals:
-        issues = views.Issues(key=keys[:1], start=start, end=wanted.end, format="arrow")
-        chart.add_forecasts(frame_of(results.viewed(caller, org, wanted.run, table, issues)), "issued")
-    elif table in contents.forecasts and len(keys) == 1 and not wanted.column:
-        chart.add_forecasts(read(table, ["forecast", "lower", "upper"]))
-        chart.add("Actual", "actual", read(actuals, ["actual"]) if actuals else pl.DataFrame(), "actual")
-    else:
-        columns = wanted.column or (["forecast"] if table in contents.forecasts else numbers_in(latest))
-        rows = read(table, columns := columns[: len(wanted.column) or (_COLUMNS if len(keys) == 1 else 1)])
+        chart.add_forecasts(read(table, views.Issues, key=keys[:1]), of_periods=True)
+    elif is_forecast and len(keys) == 1 and not wanted.column:
+        chart.add_forecasts(curve(table, ["forecast", "lower", "upper"]))
+        if shared is None and (actuals := contents.actuals(table)):
+            chart.add("Actual", "actual", curve(actuals, ["actual"]), "actual")
+    elif columns := wanted.column or (["forecast"] if is_forecast else numbers_in(latest)):
+        rows = curve(table, columns := columns[: len(wanted.column) or (_COLUMNS if len(keys) == 1 else 1)])
         for (key,), own in rows.group_by("key", maintain_order=True):
             for name in (name for name in columns if name in numbers_in(own)):
                 chart.add(name if len(keys) == 1 else key if len(columns) == 1 else f"{key} {name}", "", own, name)
     for name in contents.events if len(keys) == 1 and shared is None else ():
-        span = views.Events(key=keys, start=start, end=last, format="arrow")
-        if (events := frame_of(results.results_events(caller, org, wanted.run, name, span))).height:
+        if (events := read(name, views.Events)).height:
             ends = pl.col("start").clip(start), pl.col("end").fill_null(max(end, start))
             chart.events += events.tail(_MOST_EVENTS).select("kind", *(own.dt.epoch("ms") for own in ends)).to_dicts()
     return chart

@@ -1,7 +1,7 @@
 """Forms from JSON Schemas, and values from what was typed into them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from headwater.server.shapes import NAME
 
 Text = Annotated[str, Query(max_length=1000)]
 
+_PAIR = re.compile(r"\s*(\w+)\s*=\s*(\S.*?)\s*")  # as formulas are written
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][+-]?\d{1,2})?")
 
 
@@ -47,8 +48,8 @@ class Field:
             return "boxes" if "array" in self.types else "select"
         return "password" if self.secret else "area" if self.types == {"object"} else "text"
 
-    def hinted(self, help: str | None) -> "Field":
-        self.help = help or self.help
+    def hinted(self, help: str | None, suggestions: Sequence[str] = ()) -> "Field":
+        self.help, self.suggestions = help or self.help, [*suggestions]
         return self
 
     def show(self, value: Any) -> "Field":
@@ -62,6 +63,10 @@ class Field:
             raise HeadwaterError(f"`{self.name}` may hold only lower-case letters, digits, _ and -, and 63 at most")
         if self.types == {"string"}:
             return text if self.secret else text.strip()
+        if self.types == {"object"} and all(
+            pairs := [_PAIR.fullmatch(own) for own in text.splitlines() if own.strip()]
+        ):
+            return {own[1]: own[2] for own in pairs if own}
         if self.types == {"object"} or re.match(r"\s*(\[|\{.*:)", text):
             try:
                 return parsed(text, self.name)

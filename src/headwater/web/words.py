@@ -9,9 +9,9 @@ from markupsafe import Markup, escape
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
-def number(value: float) -> str:
-    """With four digits, or all before the point."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    """With so many digits, or all before the point."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
 def length(seconds: float) -> str:
@@ -24,7 +24,7 @@ def size(count: float) -> str:
     return f"{count / 1000**power:.3g} {' kMGT'[power]}B"
 
 
-def cell(value: Any) -> Any:
+def cell(value: Any, digits: int = 4) -> Any:
     if value is None or value == []:
         return Markup('<span class="faint">–</span>')
     if isinstance(value, datetime):
@@ -33,7 +33,7 @@ def cell(value: Any) -> Any:
         return "yes" if value else "no"
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    return number(value) if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
+    return number(value, digits) if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else value
 
 
 def prose(text: str) -> Markup:
@@ -43,4 +43,5 @@ def prose(text: str) -> Markup:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + "." * (text[-1:] not in ".?!")
+    """It may begin with a file's name."""
+    return re.sub(r"^[a-z](?=[a-z']* )", lambda first: first[0].upper(), text) + "." * (text[-1:] not in ".?!")

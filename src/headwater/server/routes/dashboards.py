@@ -25,6 +25,7 @@ class Panel(Body):
     keys: list[Text] = Field([], max_length=20)
     """The devices. By default, the first few."""
     wide: bool = False
+    """Whether it takes the page's whole width."""
 
 
 class Dashboard(Body):

@@ -119,7 +119,8 @@ def devices_erase(caller: Asking, org: Name, key: Key) -> Erased:
             db.execute(delete(Line).where(Line.item.in_([run.id for run in runs]), names_it))
             caller.commit()
             db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
-            platform.newest.forget()
+            platform.newest.forget(platform.folder_of(found.id).path)
+            platform.errors.clear()
             platform.trials.clear(found.id)
             platform.sync(db, found)
     if failures:

@@ -1,6 +1,7 @@
 """How all of a run's devices are doing, and the events of all runs."""
 
-from datetime import timedelta
+import time
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -15,11 +16,10 @@ from headwater.server import views
 from headwater.server.access import Asking, Caller
 from headwater.server.answers import Format, encoded
 from headwater.server.contents import Contents
+from headwater.server.jobs import actuals_of
 from headwater.server.routes.results import ROWS, reply
 from headwater.server.shapes import NAME, Body, Name, Number
 from headwater.server.tables import Acknowledgement, Item, User
-
-SCORED_DAYS = 7
 
 router = APIRouter()
 
@@ -65,16 +65,25 @@ def latest_readings(caller: Caller, contents: Contents) -> pl.DataFrame:
     )
 
 
+def _errors(caller: Caller, run: Item, contents: Contents, table: str, end: datetime) -> pl.DataFrame:
+    """They change slowly, so those of a large fleet are kept for a while."""
+    until, errors = caller.platform.errors.get(run.id, (0, None))
+    if (began := time.monotonic()) > until:
+        tables = (str(contents.folder / own) for own in (table, actuals_of(table)))
+        errors = _asked(caller, "forecast_errors", *tables, end - timedelta(366 if table in contents.totals else 7))
+        caller.platform.errors[run.id] = began + min(100 * (time.monotonic() - began), 60), errors
+    return errors
+
+
 def fleet(caller: Caller, org: str, name: str) -> pl.DataFrame:
     """The readings' columns come last, under names with `latest ` in front."""
     run = caller.item(caller.org(org, "read", name), "run", name)
     caller.platform.freshen([run])
     latest = latest_readings(caller, contents := Contents.of(caller, run))
-    rows = latest.select("key", "time", pl.exclude("key", "time").name.prefix("latest "))
-    for table in [table for table in contents.forecasts if contents.actuals(table)][-1:] if rows.height else ():
-        since = rows["time"].quantile(0.5, "lower") - timedelta(days=366 if table in contents.totals else SCORED_DAYS)  # type: ignore[operator]
-        tables = (str(contents.folder / own) for own in (table, contents.actuals(table) or ""))
-        rows = rows.join(_asked(caller, "forecast_errors", *tables, since), "key", "left", maintain_order="left")
+    rows = latest.select("key", "time", *[pl.exclude("key", "time").name.prefix("latest ")] * bool(contents.readings))
+    if (scored := [table for table in contents.forecasts if contents.actuals(table)]) and rows.height:
+        usual = rows.select(pl.col("time").quantile(0.5, "lower")).item()
+        rows = rows.join(_errors(caller, run, contents, scored[-1], usual), "key", "left", maintain_order="left")
     if contents.events:
         asked = views.Events(open=True).model_dump_json()
         events = _asked(caller, "all_events", [(name, str(contents.folder / own)) for own in contents.events], asked)

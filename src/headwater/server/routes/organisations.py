@@ -95,7 +95,8 @@ def dissolve(caller: Caller, org: Org) -> None:
         shutil.rmtree(platform.folder_of(org.id).path, ignore_errors=True)
         caller.db.delete(org)
         caller.commit()
-        platform.newest.forget()
+        platform.newest.forget(platform.folder_of(org.id).path)
+        platform.errors.clear()
         platform.trials.clear(org.id)
 
 

@@ -196,7 +196,8 @@ def runs_delete(caller: Asking, org: Name, name: Name) -> None:
         caller.commit()
         platform.hub.refresh(caller.db, found)
         drop_bookmarks(caller, found)
-        platform.newest.forget()
+        platform.newest.forget(state.path)
+        platform.errors.clear()
         if platform.is_full(found):
             platform.weigh(caller.db, found)
 

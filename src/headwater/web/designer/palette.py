@@ -46,6 +46,20 @@ _RARE = {
 }
 _NOT_ON_SERVERS = {"history", "tls", "password", "token", "models", "sources", "steps", "sinks"}
 _OF_FILES = {"table", "lines", "names", "separator", "encoding"}
+_ALSO = {
+    "forecast": "predict tomorrow",
+    "period_end": "predict bill month year",
+    "detect": "anomaly anomalies unusual",
+    "threshold": "alert alarm limit",
+    "window": "average rolling moving mean",
+    "resample": "average hourly daily",
+    "derive": "formula calculate expression",
+    "fuse": "join merge weather",
+    "stream": "weather import csv file",
+    "postgres": "database sql",
+    "influxdb": "database",
+    "store": "database table csv",
+}
 _FIRST = {"input", "connection", "url", "topic", "target", "columns", "column", "horizon", "every", "over", "with"}
 _SERVICE = {"properties": {"input": {"type": "string"}, "options": {"type": "object"}}, "required": ["input"]}
 
@@ -57,6 +71,8 @@ class Offer:
     role: str
     summary: str
     settings: dict[str, str]
+    words: str = ""
+    """More by which it is found."""
 
 
 class Palette:
@@ -96,7 +112,7 @@ def offers(operators: Mapping[tuple[str, str], OperatorShown], streams: list[str
                 if own.role == "step"
                 else f"{own.role.capitalize()}s"
             )
-            found.append(Offer(group, own.name, own.role, summary_of(own), {"type": own.name}))
+            found.append(Offer(group, own.name, own.role, summary_of(own), {"type": own.name}, _ALSO.get(own.name, "")))
     return sorted(found, key=lambda offer: _ORDER.index(offer.group))
 
 

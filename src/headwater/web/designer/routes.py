@@ -70,6 +70,7 @@ def designer(
         version=version if versions else None,
         offers=palette.offers(_palette(request).operators(caller, found), streams),
         uploads=uploads,
+        sites=sorted({agent.site for agent in caller.platform.hub.roster.of(found.id)}),
         wanted=caller.version(run).content["wanted"] if run else {},
     )
 

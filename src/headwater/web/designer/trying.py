@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from headwater.connectors.stream_source import READINGS
@@ -21,6 +21,7 @@ SIMULATED = "simulated"
 _BLAMED = re.compile(r'(source|step|sink) "(.+?)": (.*)', re.DOTALL)
 _CHECK_SECONDS, _RUN_SECONDS = 60, 300
 _MOST_ROUNDS = 20
+_DEAD_END = "its results are not kept. Once a flow has a `store` sink, each step to be kept needs one"
 
 
 @dataclass
@@ -49,12 +50,13 @@ class Trying:
                 break
             try:
                 found.columns = self._ask(_CHECK_SECONDS, "check_draft", left)
+                found.problems = dict.fromkeys(self._dead_ends(), _DEAD_END) | found.problems
                 break
             except HeadwaterError as error:
                 for line in str(error).splitlines():
                     blamed = _BLAMED.match(line)
                     id = id_of(blamed[1], blamed[2]) if blamed else ""
-                    found.problems[id if id in left else ""] = blamed[3] if blamed and id in left else line
+                    found.problems[id if id in left else ""] = _advised(blamed[3]) if blamed and id in left else line
                 if "" in found.problems:
                     break
                 left = {id for id in left if not upstream(self._nodes, id) & found.problems.keys()}
@@ -67,6 +69,12 @@ class Trying:
 
     def backtest(self, report: str) -> list[tuple[str, str]]:
         return self._ask(_RUN_SECONDS, "backtest_draft", self._nodes, report)
+
+    def _dead_ends(self) -> list[str]:
+        read = {stream.partition(".")[0] for node in self._nodes.values() for _, stream in node.reads()}
+        if not any((node.role, node.settings.get("type")) == ("sink", "store") for node in self._nodes.values()):
+            return []
+        return [id for id, node in self._nodes.items() if node.role == "step" and id not in read]
 
     def _ask(self, seconds: float, errand: str, kept: Collection[str], *arguments: Any) -> Any:
         caller, org, document, samples = self._caller, self._org, dict(self._document), dict[str, Any]()
@@ -86,6 +94,9 @@ class Trying:
             content={"kind": "pipeline", "devices": devices_for(caller, org, "pipeline", document)},
         )
         job = job_of(caller.db, org, caller.platform.folder_of(org.id), run, {"document": document, "memory": 10**9})
+        at_edge = any(node.settings.get("place") == "edge" for node in self._nodes.values())
+        if errand == "check_draft" and (at_edge or (self._run and "places" in self._run.content)):
+            job.fence = replace(job.fence, addresses=["*"])  # a check connects nowhere, and gateways have no such limit
         return caller.errand(seconds, errand, job, samples, *arguments)
 
     def _sample_of(self, source: str, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,3 +112,7 @@ class Trying:
         if self._sample in ("", SIMULATED):
             return {source: {"table": None}} if self._sample else {}
         return {source: {"table": str(caller.platform.trials.find(self._org.id, self._sample).rows)}}
+
+
+def _advised(problem: str) -> str:
+    return problem + ". If a gateway is to reach it, set `place` to edge" * ("is not allowed" in problem)

@@ -73,10 +73,14 @@ def device(caller: Asking, org: Name, run: Text, key: Text, span: charts.Span = 
         "device",
         run=run,
         key=key,
-        title="All devices" if key == KEYLESS else key,
+        title=run if key == KEYLESS else key,
         span=span,
         spans=charts.SPANS,
         contents=contents,
+        issued={
+            own: max(charts.latest_of(caller, org, run, own, [key]).get_column("issued", default=[]), default=None)
+            for own in contents.forecasts
+        },
         readings=readings[:_CHARTS_SHOWN],
         more=len(readings[_CHARTS_SHOWN:]),
         attributes=item.content if item else {},

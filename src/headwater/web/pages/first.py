@@ -7,6 +7,7 @@ import anyio
 import polars as pl
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
+from holidays.registry import COUNTRIES
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
@@ -40,11 +41,18 @@ _READING = (
     "lines",
     "separator",
     "encoding",
+    "names",
+    "rows",
+    "ties",
+    "sentinels",
+    "first_time",
+    "interval",
 )
 _DOWNLOADS = {"forecast": ("forecasts", "rejected"), "detect": ("events", "scores", "rejected")}
 _REPORT_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 )
+_COUNTRIES = {own[1]: name.replace("_", " ").title() for name, own in COUNTRIES.items()}
 _SECONDS = 600
 
 router = APIRouter(prefix="/app/{org}")
@@ -55,7 +63,7 @@ class Asked(Body):
     column: str = Field("", max_length=1000)
     kind: Literal["", "gauge", "amount", "counter"] = ""
     horizon: Literal["1h", "6h", "24h", "48h", "168h", "month", "year"] = "24h"
-    holidays: str = Field("", max_length=20)
+    holidays: str = Field("", max_length=60)
 
 
 @router.get("")
@@ -95,7 +103,9 @@ def uploaded(caller: Asking, org: Name, id: str) -> Response:
     for name in fields.keys() & found.keys():
         fields[name].placeholder = fields_of(ReadingSettings.model_json_schema(), found)[name].text
     head = pl.read_ipc_stream(trial.folder / "head.arrow") if about.get("read") else None
-    return page(caller, org, "upload", id=id, about=about, fields=list(fields.values()), head=head)
+    return page(
+        caller, org, "upload", id=id, about=about, fields=list(fields.values()), head=head, countries=_COUNTRIES
+    )
 
 
 @router.post("/trials/{id}/read")
@@ -116,7 +126,7 @@ def run(caller: Asking, org: Name, id: str, asked: Asked) -> dict[str, str]:
     about = (trial := _upload(caller, org, id, "edit")).about()
     if not about.get("read"):
         raise HeadwaterError("the file has to be read first")
-    options, numbers = about["options"] | {"holidays": asked.holidays.strip().upper() or None}, about["read"]["numbers"]
+    options, numbers = about["options"] | {"holidays": _region(asked.holidays)}, about["read"]["numbers"]
     if not (asked.column or about["read"]["keyed"]) and len(numbers) > 1:
         options, numbers = options | {"layout": "wide"}, ["value"]
     options["kind"] = dict.fromkeys([asked.column] if asked.column else numbers, asked.kind) if asked.kind else {}
@@ -158,6 +168,12 @@ def example(caller: Asking, org: Name) -> dict[str, str]:
     _errand(caller, trial, "prepare_example")
     go_live(caller, org, name := free_name(caller, org, "example"), trial, {}, EXAMPLE, 0)
     return {"go": f"/app/{org}/pipelines/{name}"}
+
+
+def _region(text: str) -> str | None:
+    return next(
+        (code for code, name in _COUNTRIES.items() if name == text.strip().title()), text.strip().upper() or None
+    )
 
 
 def _new_upload(caller: Caller, org: str, name: str) -> Trial:

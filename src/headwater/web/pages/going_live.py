@@ -2,6 +2,7 @@
 
 import re
 import time
+import unicodedata
 from contextlib import ExitStack
 from itertools import count
 from typing import Any
@@ -29,7 +30,12 @@ _DEVICE_BYTES = 200_000
 
 def free_name(caller: Caller, org: str, wish: str) -> str:
     found = caller.org(org, "read")
-    stem = re.sub(r"[^a-z0-9_-]+", "-", wish.lower()).lstrip("_-")[:LONGEST_NAME] or "meters"
+    stem = (
+        re.sub(
+            r"[^a-z0-9_-]+", "-", unicodedata.normalize("NFKD", wish.lower()).encode("ascii", "ignore").decode()
+        ).lstrip("_-")[:LONGEST_NAME]
+        or "meters"
+    )
     taken = {item.name for item in (*caller.items(found, "run"), *caller.items(found, "flow"))}
     names = (stem if number == 1 else f"{stem[: LONGEST_NAME - 5]}-{number}" for number in count(1))
     return next(name for name in names if taken.isdisjoint({name, f"{name}-readings"}))

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 
 from headwater.connectors.stream_source import READINGS
 from headwater.flow.editing import with_value
+from headwater.report.summary import counted
 from headwater.server import views
 from headwater.server.access import Asking, Caller
 from headwater.server.answers import frame_of
@@ -25,23 +26,32 @@ from headwater.web import charts, words
 from headwater.web.designer.outline import drawing_of, id_of, nodes_in, places_in
 from headwater.web.rendering import page, piece
 
-_RATE_SECONDS = 15
+_RATE_SECONDS, _SITES_RATE_SECONDS = 15, 100  # agents report their counts twice a minute
 _VERSIONS_SHOWN, _LINES_SHOWN = 20, 200
 
 router = APIRouter(prefix="/app/{org}/pipelines")
 
 
 class Rates:
-    """Rows a second, from the counts that pages have lately been shown."""
+    """Rows a second, between the moments at which pages have seen a count change."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, deque[tuple[float, dict[str, int]]]] = {}
+        self._changes = defaultdict[tuple[int, str], deque[tuple[float, int]]](lambda: deque(maxlen=50))
+        self._seen: dict[tuple[int, str], tuple[float, float, int]] = {}
+        """Since when it has been watched, when last, and its count then."""
 
-    def of(self, run: int, counts: dict[str, int]) -> dict[str, float]:
-        now, seen = time.monotonic(), self._seen.setdefault(run, deque(maxlen=50))
-        then, before = next((own for own in list(seen) if now - own[0] < _RATE_SECONDS), (now, {}))
-        seen.append((now, counts))
-        return {name: max(counts[name] - before.get(name, 0), 0) / (now - then) for name in counts if now - then > 1}
+    def of(self, run: int, step: str, count: int, seconds: float) -> float | None:
+        now, changes = time.monotonic(), self._changes[run, step]
+        since, last, before = self._seen.get((run, step), (now, now, count))
+        if now - last > seconds:
+            since = now
+        elif count != before:
+            changes.append((now, count))
+        self._seen[run, step] = since, now, count
+        recent = [own for own in list(changes) if now - own[0] < seconds]
+        if len(recent) > 1:
+            return max(recent[-1][1] - recent[0][1], 0) / (recent[-1][0] - recent[0][0])
+        return 0 if not recent and now - since > seconds else None
 
 
 @router.get("")
@@ -69,7 +79,10 @@ def watched(
     streams = [own.name for own in (run, *read) if own and own.content["kind"] == "stream"]
     values: dict[str, Any] = {"run": shown, "tab": tab, "streams": streams, "on_gateways": "places" in run.content}
     if tab == "rejected":
-        values["rows"] = frame_of(results.viewed(caller, org, name, "rejected", views.Last(format="arrow")))
+        last = views.Last(format="arrow")
+        values["rejected"] = {
+            own: frame_of(results.viewed(caller, org, own, "rejected", last)) for own in (name, *streams)
+        }
     elif tab == "versions":
         values["versions"] = _versions(caller, run)
     elif tab == "places":
@@ -90,16 +103,19 @@ def now(caller: Asking, request: Request, org: Name, name: Name) -> dict[str, An
                 at_sites[step].rows += part.rows.get(step, 0)
                 at_sites[step].rejected += part.rejected.get(step, 0)
     figures = shown.steps | at_sites
-    rates = request.app.state.rates.of(run.id, {own: count.rows + count.sent for own, count in figures.items()})
     nodes = nodes_in(whole_flow(caller.version(run).content))
     drawing = drawing_of(nodes, places_in(_text_of(caller, org, shown.wanted)))
     for box in drawing.boxes:
         own, is_stored = figures.get(box.title, runs.Figures()), box.subtitle == "store"
         hosts = sorted(places.get(box.id) or ["cluster" if shown.wanted.get("workers") else "server"])
         box.subtitle += f" · {hosts[0] if len(hosts) == 1 else f'{len(hosts)} hosts'}"
-        rate = f" · {words.number(round(rates[box.title], 2))}/s" if box.title in rates else ""
-        box.lines = ["stored"] if is_stored else [f"{own.rows + own.sent:,} new rows{rate}"]
-        box.lines += [f"lag {words.length(own.lag)}"] if own.lag is not None and not is_stored else []
+        count, seconds = own.rows + own.sent, _SITES_RATE_SECONDS if box.title in at_sites else _RATE_SECONDS
+        rate = request.app.state.rates.of(run.id, box.id, count, seconds)
+        speed = "" if rate is None else f" · {words.number(round(rate, 2))}/s"
+        box.lines = ["stored"] if is_stored else [counted(count, "new row") + speed]
+        if own.lag is not None and not is_stored:
+            age = words.length(own.lag)
+            box.lines.append(f"lag {age}" if box.kind == "source" else f"last result {age} ago")
         faults = {"errors": own.errors, "rejected": own.rejected, "refused": own.refused, "lost": own.lost}
         said = [line.partition('": ')[2] for line in shown.problems if line.startswith(f'{box.kind} "{box.title}": ')]
         box.problem = "; ".join([*said, *(f"{count:,} {what}" for what, count in faults.items() if count)])

@@ -36,7 +36,7 @@ customElements.define("hw-chart", class extends HTMLElement {
 
   async draw(chart) {
     this.chart = chart;
-    if (!chart.lines.length && !this.zoom) return this.say("No rows in this span yet. They appear as they come.");
+    if (!chart.lines.length && !this.zoom) return this.say(chart.note || "No rows in this span yet. They appear as they come.");
     await loadPlotly();
     // As Plotly knows no zones, a moment is shifted to what the clock showed then.
     const stamp = (ms) => new Date(ms - new Date(ms).getTimezoneOffset() * 6e4).toISOString().slice(0, -1);
@@ -44,8 +44,9 @@ customElements.define("hw-chart", class extends HTMLElement {
     const traces = chart.lines.map(({ name, role, x, y }, index) => {
       const trace = line(plain(name), x.map(stamp), y, role === "actual" ? "text" : "ours", role === "forecast" ? 2 : 1.4);
       if (!role && index) trace.line.color = tint(index);
-      if (role === "lower") return { ...trace, ...edge, showlegend: false };
-      return role === "upper" ? { ...trace, ...edge, fill: "tonexty", fillcolor: color("band") } : trace;
+      trace.showlegend = chart.lines.length > 1 && role !== "lower" && chart.lines.findIndex((own) => own.name === name) === index;
+      if (role === "upper") return { ...trace, ...edge, fill: "tonexty", fillcolor: color("band"), hovertemplate: "Upper: %{y}<extra></extra>" };
+      return role === "lower" ? { ...trace, ...edge } : trace;
     });
     const shapes = chart.events.map(({ start, end }) => ({
       type: "rect", x0: stamp(start), x1: stamp(end), yref: "paper", y0: 0, y1: 1, layer: "below", opacity: 0.16, fillcolor: color("bad"), line: { color: color("bad"), width: 2 },
@@ -55,7 +56,9 @@ customElements.define("hw-chart", class extends HTMLElement {
     }));
     const isNew = !this.paper.data;
     const margin = { l: 10, r: 10, t: traces.length > 1 ? 30 : 10, b: 10 };
-    plot(this.paper, traces, { type: "date" }, { hoverformat: ".4~g", fixedrange: true }, { shapes, annotations, margin, uirevision: 1, dragmode: matchMedia("(hover: hover)").matches && "zoom" });
+    const isDot = chart.span && chart.lines.every(({ x }) => x.length < 2);
+    if (chart.note) annotations.push({ text: plain(chart.note), xref: "paper", yref: "paper", x: 1, y: 0, showarrow: false, bgcolor: color("card") });
+    plot(this.paper, traces, { type: "date", ...(isDot && { range: [chart.span[0], chart.span[1] + (chart.span[1] - chart.span[0]) / 20].map(stamp) }) }, { hoverformat: ".4~g", fixedrange: true }, { shapes, annotations, margin, uirevision: 1, dragmode: matchMedia("(hover: hover)").matches && "zoom" });
     this.say("");
     if (isNew && this.hasAttribute("src")) this.paper.on("plotly_relayout", (change) => this.zoomed(change));
   }
@@ -64,7 +67,12 @@ customElements.define("hw-chart", class extends HTMLElement {
     if (!Object.keys(change).some((name) => name.startsWith("xaxis."))) return;
     const moment = (text) => new Date(text.includes(" ") ? text.replace(" ", "T").replace(/T\d\d$/, "$&:00") : `${text}T00:00`).toISOString();
     const [start, end] = this.paper.layout.xaxis.range;
-    this.zoom = change["xaxis.autorange"] ? undefined : `&${new URLSearchParams({ start: moment(start), end: moment(end) })}`;
-    this.refresh();
+    const zoom = change["xaxis.autorange"] ? undefined : `&${new URLSearchParams({ start: moment(start), end: moment(end) })}`;
+    if (zoom === this.zoom) return;
+    for (const chart of document.querySelectorAll("hw-chart[src]")) {
+      chart.zoom = zoom;
+      if (chart !== this && chart.paper.data) Plotly.relayout(chart.paper, zoom ? { "xaxis.range": [start, end] } : change);
+      chart.refresh();
+    }
   }
 });

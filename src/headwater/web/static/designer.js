@@ -44,7 +44,7 @@ function paint() {
   for (const box of shown.drawing.boxes) box.problem = problems[box.id] ? asSentence(problems[box.id]) : "";
   canvas.show(shown.drawing, shown.picked);
   const blamed = Object.entries(problems).map(([id, words]) => (id ? `"${id.replace(">", "")}": ${words}` : words));
-  say("whole", editor.hidden ? shown.drawing.boxes.length && problems[""] : blamed[0]);
+  say("whole", !canvas.hidden ? shown.drawing.boxes.length && problems[""] : blamed[0]);
   say("problem", problems[shown.picked]);
   const here = [...new Set(shown.reads.flatMap((stream) => columns[stream] ?? []))];
   const streams = [...new Set([...shown.drawing.boxes.filter((box) => box.gives).map((box) => box.id), ...Object.keys(columns)])].filter((name) => name.split(".")[0] !== shown.picked);
@@ -58,6 +58,7 @@ function paint() {
 }
 
 function showStanding() {
+  element("numbers").textContent = editor.value.split("\n").map((_, line) => line + 1).join("\n") + "\n\n";
   element("saved").textContent = text === saved ? `Saved as version ${version}` : "Not saved";
   if (edits !== undefined) [element("undo").disabled, element("redo").disabled] = [!done.length, !undone.length];
 }
@@ -78,7 +79,7 @@ function insert(column) {
   if (!field) return toast("First click the field that the column should go into.");
   if ("several" in field.dataset) field.value = [field.value, column].filter(Boolean).join(", ");
   else if (COLUMN_FIELDS.test(field.name)) field.value = column;
-  else field.setRangeText(column, field.selectionStart, field.selectionEnd, "end");
+  else field.setRangeText(/^[\p{L}_][\p{L}\d_]*$/u.test(column) ? column : `col(${JSON.stringify(column)})`, field.selectionStart, field.selectionEnd, "end");
   field.focus();
   field.dispatchEvent(new Event("input", { bubbles: true }));
 }
@@ -182,6 +183,7 @@ settings.addEventListener("click", ({ target }) => {
 });
 settings.addEventListener("keydown", (event) => event.key === "Escape" && canvas.elements.get(shown.picked)?.focus());
 
+editor.onscroll = () => (element("numbers").scrollTop = editor.scrollTop);
 editor.oninput = ({ target: { value } }) => soon(() => {
   remember(value, "text");
   return update({}).catch((error) => fail("", error));
@@ -190,7 +192,7 @@ editor.oninput = ({ target: { value } }) => soon(() => {
 for (const button of document.querySelectorAll("[data-view]")) {
   button.onclick = () => act(() => {
     for (const other of button.parentNode.children) other.ariaPressed = other === button;
-    canvas.hidden = !(editor.hidden = button.dataset.view === "canvas");
+    canvas.hidden = !(element("writing").hidden = button.dataset.view === "canvas");
     paint();
   });
 }
@@ -212,7 +214,7 @@ if (edits !== undefined) {
   element("search").oninput = ({ target }) => {
     const words = target.value.toLowerCase().split(/\s+/);
     for (const offer of offers) {
-      offer.hidden = !words.every((word) => `${offer.ariaLabel} ${offer.title}`.toLowerCase().includes(word));
+      offer.hidden = !words.every((word) => `${offer.ariaLabel} ${offer.title} ${offer.dataset.words}`.toLowerCase().includes(word));
       offer.style.order = target.value ? -offer.dataset.name.startsWith(words[0]) : "";
     }
     for (const heading of document.querySelectorAll(".offers h2")) heading.hidden = Boolean(target.value);
