@@ -21,6 +21,7 @@ from servers import eventually, free_port
 import headwater as hw
 from headwater.cli import main
 from headwater.store.staging import files_in
+from headwater.store.table import Table
 
 
 @pytest.fixture
@@ -141,6 +142,25 @@ def test_a_lost_nodes_tasks_are_done_again(on, ray_nodes, tmp_path):
     assert_same(found, hw.run(flow, {"rows": rows})["step"])
 
 
+def test_a_folder_of_parts_stands_for_a_file_but_a_live_runs_does_not(on, tmp_path):
+    rows, out = simulated(devices=4, days=2), tmp_path / "out.parquet"
+    flow = flow_of({"type": "select"}) | {"sinks": {"out": {"type": "file", "input": "rows", "path": str(out)}}}
+    hw.run(flow, {"rows": rows}, cluster=on(2))
+    assert out.is_dir()
+    assert_same(hw.read(out), rows)
+    hw.run(flow, {"rows": rows[:10]})
+    assert pl.read_parquet(out).height == 10 and out.is_file()
+    out.unlink()
+    Table(out).append(rows, 1)
+    with pytest.raises(hw.HeadwaterError, match="is a folder"):
+        hw.run(flow, {"rows": rows}, cluster=on(2))
+
+
+def test_a_bucket_that_is_not_there_is_named(on):
+    with pytest.raises(OSError, match="s3://missing cannot be used: there is no such bucket"):
+        hw.run(flow_of({"type": "select"}), {"rows": simulated()}, cluster=replace(on(1), storage="s3://missing/a"))
+
+
 def test_mistakes_are_named(on, tmp_path):
     rows, flow = simulated(devices=2, days=1), flow_of({"type": "select"})
     rows.write_csv(tmp_path / "a.csv")
@@ -162,6 +182,8 @@ def test_mistakes_are_named(on, tmp_path):
         (["--workers=2"], "are for a --cluster"),
         (["--cluster=local", "--workers=0"], "--workers must be like"),
         (["--cluster=head"], "like 10.0.0.5:6379"),
+        (["--cluster=ray://head:10001"], "like 10.0.0.5:6379"),
+        (["--cluster=local", "--storage=gs://bucket/a"], "gs:// addresses cannot be used"),
         (["--state=s3://bucket/state"], "a folder on this machine"),
     ],
 )

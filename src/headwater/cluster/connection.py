@@ -77,6 +77,7 @@ def _explained(address: str) -> Iterator[None]:
         yield
     except Exception as error:
         advice = ". Run this on one of its nodes, with its token in RAY_AUTH_TOKEN" * (address != LOCAL)
+        advice += ". Name a shorter folder in RAY_TMPDIR" * ("AF_UNIX" in str(error))
         raise HeadwaterError(
             f"the cluster at {address} cannot be used: {cause_of(error).rstrip('.')}{advice}"
         ) from None

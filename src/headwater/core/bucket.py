@@ -11,12 +11,20 @@ from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any, cast
 
-from headwater.core.errors import needs_extra
+from headwater.core.errors import HeadwaterError, needs_extra
 
 _ADDRESS = re.compile(r"s3:/+[^/]")  # a Path keeps only one of the slashes
+_OTHER = re.compile(r"(?!s3:)([a-z][a-z0-9+]+):/")
+_CURES = {
+    "404 Not Found": "there is no such bucket",
+    "403 Forbidden": "it refuses the keys. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+    "error sending request": "the store does not answer. Check AWS_ENDPOINT_URL",
+}
 
 
 def path_of(name: str | os.PathLike[str]) -> Path:
+    if other := _OTHER.match(os.fspath(name)):
+        raise HeadwaterError(f"{other[1]}:// addresses cannot be used as files. Name a file, or an s3:// address")
     return cast(Path, BucketPath(name)) if _ADDRESS.match(os.fspath(name)) else Path(name)
 
 
@@ -88,7 +96,8 @@ class BucketPath(PurePosixPath):
         except FileNotFoundError:
             raise FileNotFoundError(2, "No such file or bucket", str(self)) from None
         except obstore.exceptions.BaseError as error:
-            raise OSError(f"{self} cannot be used: {str(error).splitlines()[0]}") from None
+            cause = next((cure for sign, cure in _CURES.items() if sign in str(error)), str(error).splitlines()[0])
+            raise OSError(f"s3://{''.join(self.parts[1:2])} cannot be used: {cause}") from None
 
 
 @cache

@@ -19,6 +19,7 @@ from headwater.core.days import Calendars
 from headwater.core.errors import HeadwaterError, SettingError, suggest
 from headwater.core.fence import Fence
 from headwater.core.keys import Keys, PerKey, Texts
+from headwater.core.parted import parts_in
 from headwater.core.settings import VARIABLE, coordinates
 from headwater.core.zones import zone_tables
 
@@ -82,7 +83,8 @@ class Context:
         for pattern in patterns:
             self.require_trust("files. Push their rows to a stream")
             path = self.path(pattern, or_bucket=True)
-            if not (matches := path.matches() if isinstance(path, BucketPath) else self._matches(pattern)):
+            matches = parts_in(path) or (path.matches() if isinstance(path, BucketPath) else self._matches(pattern))
+            if not matches:
                 raise SettingError("path", f"there is no file {path}")
             found |= dict.fromkeys(matches)
         return list(found)

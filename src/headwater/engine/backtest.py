@@ -78,7 +78,7 @@ class Backtest:
         self.plan = Plan(flow, {name: layouts[name] for name in flow.sources}, context)
         streams = {name: self.plan.with_actuals(name) for name in self._wanted()}
         paths = [piece.path for pieces in self.pieces.values() for piece in pieces if piece.path]
-        self.plan.check_targets(paths, folders=bool(shared))
+        self.plan.check_targets(paths)
         in_memory = len(options.inputs) == len(self.pieces) and not paths
         place = folder.parts if folder else shared or Path(mkdtemp(prefix="headwater-"))
         self.ledger = Ledger(self.plan, list(streams.values()), about, place, math.inf if in_memory else None)

@@ -28,7 +28,7 @@ class Cluster:
     patience: float = 60
 
     def __post_init__(self) -> None:
-        if self.address != LOCAL and not re.fullmatch(r"\S+:\d{1,5}", self.address):
+        if self.address != LOCAL and not re.fullmatch(r"[^\s/]+:\d{1,5}", self.address):
             raise HeadwaterError(f'the cluster must be "local", or its head like 10.0.0.5:6379, not "{self.address}"')
         self.bounds(1)
 

@@ -22,6 +22,7 @@ from headwater.store.folder import StateFolder
 
 TICK_SECONDS = 0.5
 _STALL_SECONDS = 2
+_LONGEST_GRACE = 60  # seconds
 _LONGEST_UNSYNCED = 2  # seconds
 
 logger = logging.getLogger("headwater")
@@ -117,6 +118,7 @@ class Intake(Generic[L]):
         self._next_tick = self._polled = time.monotonic()
         self._awaited: list[str] = []
         self._problems: dict[str, str | None] = {}
+        self._lost_at, self._grace = dict[str, float](), dict[str, float]()
         self._batching = _Batching()
         self.first = log.append(encode(Start(self.clock.now)))
         """The number of this process's first record."""
@@ -161,6 +163,10 @@ class Intake(Generic[L]):
             start = lane_name(name, "")
             feed.held = [lane.removeprefix(start) for lane in lanes if lane.startswith(start)]
 
+    def excuse(self, source: str, outage: float) -> None:
+        """Its senders were cut off too, and wait ever longer between their tries. So its clocks wait as long again."""
+        self._grace[source] = time.monotonic() + min(outage, _LONGEST_GRACE)
+
     def present(self) -> int:
         """For a step that asks."""
         now = self.clock.peek()
@@ -193,7 +199,13 @@ class Intake(Generic[L]):
     def _tick(self) -> Iterator[tuple[int, Record]]:
         yield from self._read_clock(1)
         self._next_tick, self._awaited = time.monotonic() + TICK_SECONDS, self._lanes_to_await()
-        stalled = [name for name, feed in self.feeds.items() if feed.behind()]
+        now = time.monotonic()
+        for name, feed in self.feeds.items():
+            if feed.problem:
+                self._lost_at.setdefault(name, now)
+            elif name in self._lost_at:
+                self.excuse(name, now - self._lost_at.pop(name))
+        stalled = [name for name, feed in self.feeds.items() if feed.behind() or now < self._grace.get(name, 0)]
         yield self._logged(Tick(self.clock.now, stalled, self._awaited, self.front))
         for name, feed in self.feeds.items():
             if self._shared and (len(self.flow.live_sources) > 1 or self._with_past):

@@ -1,13 +1,10 @@
-"""A table that a cluster has written is a folder of parts."""
+"""Puts the parts that a cluster has written in their place."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from headwater.core.bucket import BucketPath
-from headwater.store.staging import files_in
-
-_PART = re.compile(r"part-\d{5,}\.(parquet|csv)")
+from headwater.core.parted import parts_in
 
 
 def publish(parts: Sequence[Path], folder: Path) -> None:
@@ -23,9 +20,8 @@ def publish(parts: Sequence[Path], folder: Path) -> None:
     targets = [folder / f"part-{number:05}{part.suffix}" for number, part in enumerate(parts)]
     for place, target in zip(near, targets, strict=True):
         place.replace(target)
-    for old in set(files_in(folder)) - set(targets):
-        if old.parent == folder and _PART.fullmatch(old.name):
-            old.unlink()
+    for old in set(parts_in(folder)) - set(targets):
+        old.unlink()
 
 
 def _is_far(part: Path, folder: Path) -> bool:

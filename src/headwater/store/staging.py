@@ -14,11 +14,12 @@ import polars as pl
 
 from headwater.core.bucket import BucketPath
 from headwater.core.errors import HeadwaterError
+from headwater.core.parted import parts_in
 
 
 def check_writable(path: Path) -> None:
     """Refuse, before any work is done, a path that no file can be written to."""
-    if path.files() if isinstance(path, BucketPath) else path.is_dir():
+    if (path.files() if isinstance(path, BucketPath) else path.is_dir()) and not parts_in(path):
         raise HeadwaterError(f"{path} is a folder, so no file of that name can be written")
     if isinstance(path, BucketPath):
         return
@@ -43,6 +44,8 @@ def staged() -> Iterator[Callable[[Path], Path]]:
     try:
         yield stage
         for temporary, path in moves:
+            if parts_in(path):
+                remove_folder(path)
             path.write_bytes(temporary) if isinstance(path, BucketPath) else temporary.replace(path)
     except (OSError, pl.exceptions.ComputeError) as error:
         raise HeadwaterError(f"{moves[-1][1] if moves else 'the output'} cannot be written: {error}") from error

@@ -65,7 +65,7 @@ def deploy(client: Client, given: Namespace) -> None:
     """Store a flow file, and make or update a pipeline from it."""
     flow, org = re.sub("[^a-z0-9_-]+", "-", given.flow.stem.lower()).strip("-_"), org_of(client)
     text, path = given.flow.read_text(encoding="utf-8-sig"), f"/orgs/{org}/pipelines/{given.name or flow}"
-    wanted = {name: getattr(given, name) for name in ("memory", "site", "label", "devices", "rate")}
+    wanted = {name: getattr(given, name) for name in ("memory", "site", "label", "workers", "devices", "rate")}
     wanted = {name: own for name, own in (wanted | {"parameters": parameters(tuple(given.set))}).items() if own}
     plan = client.ask("POST", f"{path}/plan", json={"flow": flow, "text": text, **wanted})
     if given.plan:
@@ -163,6 +163,7 @@ _EVERYDAY: dict[Any, dict[str, dict[str, Any]]] = {
         "--memory": {"help": "the most that its state may take, like 1GB"},
         "--site": {"help": "run it with the gateways of this site"},
         "--label": {"help": "run it at every site where an agent has this label"},
+        "--workers": {"help": "run it on the server's cluster, with so many, like 4 or 2-8"},
         "--devices": {"type": int, "help": "for placing `auto` steps: about how many a site has; by default 50"},
         "--rate": {"type": float, "help": "likewise, its readings a second; by default 5"},
         "--plan": {"action": "store_true", "help": "only show where its parts would run, and why"},

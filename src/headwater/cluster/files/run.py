@@ -49,10 +49,10 @@ def backtest_on(cluster: Cluster, flow: Flow, options: Options) -> Iterator[Resu
         raise HeadwaterError("only a live run follows the lag. Give `workers` as one number")
     storage = _storage(cluster, flow) / f".headwater-{uuid.uuid4().hex[:12]}"
     backtest = Backtest(flow, options, None, storage)
-    weakref.finalize(backtest.ledger, remove_folder, storage)
     options.progress("Starting the workers", None)
     with connected(cluster) as ray:
         claim(storage)
+        weakref.finalize(backtest.ledger, remove_folder, storage)
         workers = cluster.bounds(max(int(ray.cluster_resources().get("CPU", 1)), 1))[1]
         alone = backtest.results.mapping
         yield _Run(backtest, Pool(ray, workers, storage, options.progress)).run()

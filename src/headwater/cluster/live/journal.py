@@ -20,7 +20,7 @@ from headwater.formats.encoding import Message
 MORE = "more"
 """The key of each of a shipment's messages but the last."""
 _CHUNK = 500_000  # bytes: brokers take a million by default
-_PATIENCE = 60  # seconds
+_PATIENCE, _SLOW_COMMIT = 60, 10  # seconds
 _LONGEST_TRANSACTION = 600_000  # ms: a pass may issue all forecasts at once
 READING = {"enable.auto.commit": False, "isolation.level": "read_committed", "fetch.wait.max.ms": 50}
 
@@ -43,6 +43,7 @@ class Journal:
         defaults = PRODUCING | {"transaction.timeout.ms": _LONGEST_TRANSACTION}
         self._producer = broker.client("Producer", defaults, {"transactional.id": self._name})
         self._page, self._open, self.largest = Page(0, []), False, broker.largest
+        self._committing_since: float | None = None
         self.offset = 0
         """No page that is yet to be committed lies before this."""
         with broker.explaining(self._producer):
@@ -51,6 +52,13 @@ class Journal:
     @property
     def has_results(self) -> bool:
         return self._open
+
+    @property
+    def problem(self) -> str | None:
+        """Any thread may ask."""
+        if (since := self._committing_since) is None or time.monotonic() - since < _SLOW_COMMIT:
+            return None
+        return f"{self._broker.address} does not confirm what is sent to it"
 
     def pages(self) -> list[Page]:
         """All that are left. Call it first."""
@@ -87,11 +95,13 @@ class Journal:
     def commit(self, checkpoint: str | None = None) -> None:
         page, self._page.checkpoint, delivered = self._page, checkpoint, list[Any]()
         with self._broker.explaining(self._producer):
+            self._committing_since = time.monotonic()
             self._begin()
             self._producer.flush(_PATIENCE)
             content, note = msgspec.msgpack.encode(page), lambda _, message: delivered.append(message.offset())
             self._producer.produce(self._log, content, partition=self._partition, on_delivery=note)
             self._producer.commit_transaction(_PATIENCE)
+        self._committing_since = None
         self._page, self._open, self.offset = Page(page.first + len(page.records), []), False, delivered[0] + 1
 
     def prune(self, offset: int) -> None:

@@ -16,7 +16,7 @@ from headwater.cluster.live.task import Task, broker_of
 from headwater.connectors.kafka.reader import Reader
 from headwater.connectors.outlets import MessageSink
 from headwater.core.batch import Batch
-from headwater.core.times import ALWAYS
+from headwater.core.times import ALWAYS, SECOND, wall_clock
 from headwater.flow.flow import Flow
 from headwater.flow.plan import Plan
 from headwater.formats.encoding import Message
@@ -105,6 +105,8 @@ class Opening:
             processor.forget(key)
         # 3. Go on.
         intake = Intake(flow, dict(feeds), journal, self._bell, before["now"], (record for _, record in records))
+        for source in feeds if saved else ():  # it may have been closed because Kafka was away
+            intake.excuse(source, (wall_clock() - (records[-1][1].now if records else before["now"])) / SECOND)
         processor.replay(intake.first, Start(intake.clock.now), [])
         about = {"plan": plan, "relearns": notes.relearns, "erasures": notes.erasures}
         if is_new := any(before.get(name) != value for name, value in about.items()):

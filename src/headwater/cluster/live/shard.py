@@ -60,6 +60,8 @@ class Shard:
         with self._reporting:
             report, self._report = self._report, replace(self._report, counts=Counter(), hashes=None)
         report.silent = time.monotonic() - self._shown
+        if report.status.stage == "running" and (problem := self._journal.problem):
+            report.status = replace(report.status, problems=[problem])
         return report
 
     def run(self) -> None:

@@ -55,10 +55,10 @@ class Tally:
             status, before = report.status, self._statuses[shard]
             if report.failure or (report.refused and not self._has_run):
                 raise HeadwaterError(report.failure or status.problems[0])
-            if report.silent > STUCK_SECONDS:
+            if report.silent > STUCK_SECONDS and not status.problems:
                 status.problems = [f"partition {shard} is stuck"]
             for problem in status.problems if report.ended else ():
-                self._say(logging.WARNING, f"{problem}. The partition starts again from its checkpoint")
+                self._say(logging.WARNING, f"{problem}. The partition goes back to its checkpoint")
             if status.stage == "starting" and not status.problems:
                 status.problems = before.problems
             with self._lock:
