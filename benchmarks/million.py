@@ -12,7 +12,7 @@ from servers import Kafka
 
 import headwater as hw
 
-DEVICES, PARTITIONS, HOURS_APART = int(os.environ.get("DEVICES", 1_000_000)), 32, 24
+DEVICES, PARTITIONS, HOURS_APART = int(os.environ.get("DEVICES", 1_000_000)), 20, 24
 START = 1_700_006_400  # a midnight
 STEPS = {
     "recent": {"type": "window", "input": "meters", "over": ["72h", "168h"], "stats": ["mean", "max"]},
@@ -44,6 +44,10 @@ def has_read(count):
     return lambda status: status.read.get("meters", 0) >= count
 
 
+def show_memory():
+    show("resident memory of the workers", sum(own.memory_info().rss for own in nodes.workers()) / 1e6, "MB")
+
+
 def stop(run, what):
     """Stopping saves all that has changed since the last checkpoint."""
     before, began = run.status().saved_bytes, time.monotonic()
@@ -54,7 +58,7 @@ def stop(run, what):
 
 
 with Seaweed() as store, Kafka() as broker, TemporaryDirectory() as folder:
-    os.environ |= store.environment | ON_LOOPBACK
+    os.environ |= store.environment | ON_LOOPBACK | {"RAY_memory_usage_threshold": "0.98"}
     with Ray(cores=1) as nodes:
         topic, cluster = broker.topic(PARTITIONS), hw.Cluster(nodes.address, 2, str(store.folder_in_it()))
         flow = {
@@ -65,11 +69,12 @@ with Seaweed() as store, Kafka() as broker, TemporaryDirectory() as folder:
         count = sum(publish(broker, topic, reading) for reading in range(4))
         with Thread(flow, Path(folder), cluster=cluster) as run:
             show(f"{count:,} messages of {DEVICES:,} devices", seconds_until(run, has_read(count)), "s")
-            assert run.status().devices == DEVICES and run.status().sent["out"] >= 2 * DEVICES, run.status()
-            show("resident memory of both workers", sum(own.memory_info().rss for own in nodes.workers()) / 1e6, "MB")
+            seconds_until(run, lambda status: status.devices == DEVICES and status.sent["out"] >= 2 * DEVICES)
+            show_memory()
             stop(run, "after all devices have reported")
         with Thread(flow, Path(folder), cluster=cluster) as run:
             show("from a start until all partitions run again", seconds_until(run, is_running), "s")
+            show_memory()
             seconds_until(run, has_read(publish(broker, topic, 4, DEVICES // 100)))
             stop(run, "after one in a hundred has reported")
         with Thread(flow, Path(folder), cluster=cluster) as run:
@@ -80,5 +85,6 @@ with Seaweed() as store, Kafka() as broker, TemporaryDirectory() as folder:
             show("from the kill of a node until that is noticed", noticed, "s")
             show("until its partitions run on the other", noticed + seconds_until(run, is_running), "s")
             assert run.status().devices == DEVICES
+            show_memory()
             stop(run, "by that one worker")
 finish()

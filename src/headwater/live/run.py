@@ -255,7 +255,8 @@ class LiveRun:
         self._report("running")
 
     def _doubt_keys(self) -> None:
-        if self._status.devices - self._devices_at_start > max(1000, 0.9 * sum(self._status.read.values())):
+        new = self._status.devices - self._devices_at_start
+        if self._status.stage == "running" and new > max(1000, 0.9 * sum(self._status.read.values())):
             logger.warning(
                 "nearly every row has had a key of its own. If that is a message's id, set `key` or `ignore`"
             )

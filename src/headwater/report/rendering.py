@@ -31,9 +31,9 @@ def write_page(path: Path, kind: str, results: Results, data: dict[str, Any], **
         notes=results.notes,
         credits=results.ledger.plan.flow.credits(),
         data={"zone": zone, **data},
-        style=_asset("colors.css") + _asset("page.css"),
-        script=_asset("plot.js") + _asset("page.js") + _asset(f"{kind}.js"),
-        plotly=plotly_script().read_text(encoding="utf-8"),
+        style=_asset("page.css"),
+        script=_asset("page.js") + _asset(f"{kind}.js"),
+        plotly=_plotly(),
         **values,
     )
     path.write_text(page, encoding="utf-8")
@@ -47,7 +47,7 @@ def _asset(name: str) -> str:
     return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
 
 
-def plotly_script() -> Path:
+def _plotly() -> str:
     """The script that the package ships. Importing the package is not needed, and would take time."""
     origin = getattr(find_spec("plotly"), "origin", "")
-    return Path(origin).parent / "package_data" / "plotly.min.js"
+    return (Path(origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

@@ -18,6 +18,7 @@ _STUCK_SECONDS = 900  # longer than any client's own time-outs
 _TURN_SECONDS = 0.2
 _GATHERING_SECONDS = 5  # for which shards wait for more workers that are starting
 _MOST_FALSE_STARTS = 3
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}  # or each shard's thread would keep the buffers of the slices that it has loaded
 
 logger = logging.getLogger("headwater")
 
@@ -38,7 +39,7 @@ class Coordinator:
     def __init__(self, ray: Any, task: Task, scaling: Scaling, tally: Tally) -> None:
         self._ray, self._task, self._scaling, self._tally = ray, ray.put(task), scaling, tally
         self._shards, self._actors = task.notes.partitions, list[_Actor]()
-        self._class, self._false_starts = ray.remote(**on_one_core())(Worker), 0
+        self._class, self._false_starts = ray.remote(**on_one_core(**_ONE_HEAP))(Worker), 0
 
     def turn(self) -> None:
         size = self._scaling.size

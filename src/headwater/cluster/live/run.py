@@ -121,4 +121,6 @@ class ClusterRun(LiveRun):
     def _figures(self, stage: str, problems: list[str], now: float) -> Status:
         self._tally.add_to(status := super()._figures(stage, problems, now))
         status.behind += [CENTRE] * bool(self._carrier and self._carrier.is_behind)
+        if self._status.stage != "running":  # its partitions bring their devices with them
+            self._devices_at_start = status.devices
         return status

@@ -17,6 +17,7 @@ from headwater.cluster.storage import require
 from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart
+from headwater.live.memory import give_back
 from headwater.live.status import Status
 
 _RETRY_SECONDS = 2
@@ -37,7 +38,7 @@ class Worker:
         work_in(task.folder)
         self._task, self._turns, self._log, self._used = task, Turns(), _Lines(), time.process_time()
         self._shards: dict[int, tuple[Shard, Future[Report]]] = {}
-        self._lasting = ExitStack()
+        self._lasting, self._freeing = ExitStack(), 0
         self._lasting.enter_context(compiling_apart())
         logging.getLogger("headwater").addHandler(self._log)
 
@@ -53,6 +54,12 @@ class Worker:
                 shard.stop.set()
                 shard.bell.ring()
             reports[number] = self._shards.pop(number)[1].result() if ended.done() else shard.report()
+        if any(report.ended for report in reports.values()):
+            self._freeing = 2
+        elif self._freeing:  # a shard's state hangs in cycles, which its thread holds for a moment longer
+            self._freeing -= 1
+            gc.collect()
+            give_back()
         before, self._used, lines = self._used, time.process_time(), self._log.lines
         return Answer(reports, [lines.popleft() for _ in range(len(lines))], self._used - before)
 
