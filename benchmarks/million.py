@@ -58,7 +58,7 @@ def stop(run, what):
 
 
 with Seaweed() as store, Kafka() as broker, TemporaryDirectory() as folder:
-    os.environ |= store.environment | ON_LOOPBACK | {"RAY_memory_usage_threshold": "0.98"}
+    os.environ |= store.environment | ON_LOOPBACK
     with Ray(cores=1) as nodes:
         topic, cluster = broker.topic(PARTITIONS), hw.Cluster(nodes.address, 2, str(store.folder_in_it()))
         flow = {

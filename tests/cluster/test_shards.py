@@ -137,6 +137,14 @@ def test_a_checkpoint_costs_what_has_changed_and_old_files_go(setup, monkeypatch
     assert sum(file.stat().st_size for file in files_in(one.task.storage)) < 1.1 * whole
 
 
+def test_the_order_of_a_flows_settings_is_no_edit(setup):
+    flow = setup.flow({"stats": STATS})
+    setup.publish(simulated(devices=2, days=1))
+    assert setup.open(flow).slices.bytes
+    flow["steps"]["stats"] = dict(reversed(STATS.items()))
+    assert not setup.open(flow).slices.bytes
+
+
 def test_a_forgotten_device_stays_forgotten(setup, monkeypatch):
     monkeypatch.setattr("headwater.cluster.live.slices.SLICE_BYTES", 4000)
     flow, rows = setup.flow({"stats": STATS}), simulated(devices=10, days=1)

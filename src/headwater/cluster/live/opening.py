@@ -1,5 +1,6 @@
 """Takes a partition over, and brings its processor as far as the last commit."""
 
+import gc
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -83,24 +84,27 @@ class Opening:
         feeds = self._feeds(flow, before["feeds"])
         # 2. Replay with the flow that wrote the log. If that has been edited since, hand over to the new one.
         processor = self._processor(self._plan(), feeds, saved.position if saved else 0)
-        slices = self._slices(processor)
+        slices = self._kept(self._slices(processor))
         described = {
             "flow": flow.document,
             "folder": str(flow.folder),
             "layouts": notes.layouts,
             "loaded": notes.loaded,
         }
-        plan = f"plan-{hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]}.npz"
+        plan = f"plan-{hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:16]}.npz"
         relearn = before.get("relearns", 0) < notes.relearns
         if saved and before["plan"] == plan and not relearn:
             self._replay(processor, slices, saved, records)
         elif saved:
             old = self._old_processor(before["plan"], saved.position)
-            self._replay(old, self._slices(old), saved, records)
+            with closing(self._slices(old)) as old_slices:
+                self._replay(old, old_slices, saved, records)
             for _, record in records:
                 note_receipt(flow, feeds, record)
             now = records[-1][1].now if records else before["now"]
             recovery.take_over(processor, old, feeds, relearn, now, self._pause)
+            del old, old_slices
+            gc.collect()
         for key in notes.erased if before.get("erasures") != notes.erasures else ():
             processor.forget(key)
         # 3. Go on.
@@ -156,7 +160,7 @@ class Opening:
         return Processor(plan, outputs, recall_from(feeds, lambda _: self._pause()), position)
 
     def _slices(self, processor: Processor) -> Slices:
-        return self._kept(Slices(self._folder, processor, self._task.division.shared, self._bell.ring))
+        return Slices(self._folder, processor, self._task.division.shared, self._bell.ring)
 
     def _kept(self, thing: Any) -> Any:
         return self._cleanup.enter_context(closing(thing))
