@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import replace
 
 from headwater.cluster.connection import work_in
 from headwater.cluster.live.shard import Shard, Turns
@@ -18,7 +19,6 @@ from headwater.connectors.failures import RefusedError, UnavailableError
 from headwater.core.errors import HeadwaterError
 from headwater.core.kernel import compiling_apart
 from headwater.live.memory import give_back
-from headwater.live.status import Status
 
 _RETRY_SECONDS = 2
 
@@ -76,9 +76,7 @@ class Worker:
         except Exception:
             failure = f"a worker has failed: {traceback.format_exc()}"
         report = shard.report()
-        report.status = Status(
-            "stopped", problems, devices=report.status.devices, saved_bytes=report.status.saved_bytes
-        )
+        report.status = replace(report.status, stage="stopped", problems=problems, behind=[], lag=0)
         report.ended, report.failure, report.refused = True, failure, refused
         shard.bell.close()
         ended.set_result(report)
