@@ -54,8 +54,8 @@ class Visit:
 
     def lines(self, chart=0):
         """What a chart has drawn, by name."""
-        self.page.locator("hw-chart").nth(chart).locator(".js-plotly-plot").wait_for()
-        drawn = "own => Object.fromEntries(own.paper.data.map(line => [line.name, line.y]))"
+        self.page.locator("hw-chart").nth(chart).locator(".line").first.wait_for(state="attached")
+        drawn = "own => Object.fromEntries(own.chart.lines.map(line => [line.name, line.y]))"
         return self.page.locator("hw-chart").nth(chart).evaluate(drawn)
 
     def box(self, id):

@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+from browsing import middle_of
 from hosting import User, reading
 from playwright.sync_api import expect
 from pytest import approx
@@ -76,6 +77,12 @@ def test_from_logging_in_over_a_dropped_file_to_a_live_forecast(visit, owner, si
     page.get_by_role("link", name=key).click()
     assert one.lines()["Actual"] and len(one.lines()["Forecast"]) == len(one.lines()["90% interval"]) > 160
     assert one.lines(1)["load"] == approx(rows.filter(key=key)["load"].tail(168).to_list())
+    (chart := page.locator("hw-chart").nth(1)).press("ArrowLeft")
+    expect(chart.locator(".tip strong")).to_have_text(f"{rows.filter(key=key)['load'][-2]:g}")
+    x, y = middle_of(chart)
+    one.drag(chart, (x + 200, y))
+    expect(page.get_by_role("button", name="Zoom out")).to_have_count(2)
+    assert 20 < len(one.lines(1)["load"]) < 45
     one.press("Log out " + owner.name)
     expect(page.get_by_label("Password")).to_be_visible()
 
@@ -246,7 +253,7 @@ def test_names_stay_text_on_every_page(visit, owner, tmp_path):
         expect(one.page.locator(".busy")).to_have_count(0)
         expect(one.page.locator("main")).to_contain_text(NASTY)
         assert not one.page.locator("main img").count(), path
-    expect(one.page.locator(".legendtext").nth(0)).to_have_text(NASTY)
+    expect(one.page.locator(".legend span").first).to_have_text(NASTY)
     one.go(f"device?{device}")
     one.submit("Add to dashboard", "Add", dashboard="e")
     expect(one.page.locator("h1")).to_have_text("e")

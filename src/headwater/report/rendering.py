@@ -31,7 +31,7 @@ def write_page(path: Path, kind: str, results: Results, data: dict[str, Any], **
         notes=results.notes,
         credits=results.ledger.plan.flow.credits(),
         data={"zone": zone, **data},
-        style=_asset("page.css"),
+        style=_asset("colors.css") + _asset("page.css"),
         script=_asset("page.js") + _asset(f"{kind}.js"),
         plotly=_plotly(),
         **values,

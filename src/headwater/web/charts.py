@@ -58,6 +58,7 @@ class Chart:
     def add_forecasts(self, rows: pl.DataFrame, of_periods: bool = False) -> None:
         """Those of periods' totals are drawn by their issue, and each period apart."""
         for own in rows.sort("issued").partition_by("time")[-_MOST_PERIODS:] if of_periods and rows.height else [rows]:
+            own = own.drop_nulls(["lower", "upper"]) if own.height else own  # the band is drawn between pairs
             for name, column in (("Lower", "lower"), ("90% interval", "upper"), ("Forecast", "forecast")):
                 self.add(name, column, own, column, "issued" if of_periods else "time")
 

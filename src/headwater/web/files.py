@@ -7,19 +7,11 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
+from headwater import report
 from headwater.net.posts import RefusalError
-from headwater.report import rendering
 
-_SHARED = Path(rendering.__file__).with_name("assets")
-FILES = {
-    path.name: path
-    for path in (
-        *Path(__file__).with_name("static").iterdir(),
-        _SHARED / "colors.css",
-        _SHARED / "plot.js",
-        rendering.plotly_script(),
-    )
-}
+_COLORS = Path(report.__file__).with_name("assets") / "colors.css"
+FILES = {path.name: path for path in (*Path(__file__).with_name("static").iterdir(), _COLORS)}
 
 router = APIRouter()
 

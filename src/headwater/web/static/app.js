@@ -8,6 +8,13 @@ function make(tag, properties = {}, ...children) {
   return element;
 }
 
+function drawn(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
+  return element;
+}
+
 const asSentence = (text) => text.replaceAll("`", "").replace(/^./, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
 
 async function ask(url, body, method = "POST") {

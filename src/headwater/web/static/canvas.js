@@ -5,13 +5,6 @@
 const NODE_WIDTH = 190, PORT_TOP = 26, PORT_STEP = 26, GRID = 20;
 const snap = (value) => Math.round(value / GRID) * GRID;
 
-function drawn(tag, attributes = {}, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
 function curve([x0, y0], [x1, y1]) {
   const pull = Math.max(35, Math.abs(x1 - x0) / 2);
   return `M${x0},${y0} C${x0 + pull},${y0} ${x1 - pull},${y1} ${x1},${y1}`;
