@@ -154,6 +154,9 @@ def test_a_forgotten_device_stays_forgotten(setup, monkeypatch):
     one.shard._processor.forget("meter-4")
     assert one.save() < 20_000
     assert set(rows["key"]) - setup.open(flow).keys.slots.keys() == {"meter-4"}
+    (two := setup.open(flow)).shard._save(everything=True)
+    eventually(lambda: not two.slices.needless())
+    assert not any(b"meter-4" in file.read_bytes() for file in files_in(two.task.storage))
 
 
 def test_after_an_edit_changed_steps_learn_from_the_topic_and_nothing_is_sent_again(setup, caplog):

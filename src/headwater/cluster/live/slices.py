@@ -117,7 +117,7 @@ class Slices:
         began, engine, homes = time.monotonic(), self._engine, self._home.values
         engine.prune_texts()
         # A slice that is mostly out of date, or small, is saved again, so that its file can go.
-        held = np.bincount(homes[homes >= 0], minlength=self._number)
+        held = np.bincount(self._homes_in_use(), minlength=self._number)
         sparse = [
             own.number
             for own in self._slices
@@ -150,7 +150,7 @@ class Slices:
         if self._ending:
             name, self._ending, self.round = self._ending, "", None
             return name
-        needed = set(np.unique(self._home.values).tolist())
+        needed = set(np.unique(self._homes_in_use()).tolist())
         self._slices = [own for own in self._slices if own.number in needed]
         self._gone = {key: last for key, last in self._gone.items() if last >= self._slices[0].number}
         self.round.gone = {key: last for key, last in self.round.gone.items() if last >= self._slices[0].number}
@@ -201,6 +201,10 @@ class Slices:
         for slot in slots.tolist():
             self._gone |= {names[slot]: self._number - 1} if self._home.values[slot] >= 0 else {}
             self._home.values[slot], self._changed.values[slot] = -1, slot in pinned
+
+    def _homes_in_use(self) -> Ints:
+        homes = self._home.values[self._engine.keys.in_use()]
+        return homes[homes >= 0]
 
     def _in_use(self, slots: Ints) -> Ints:
         return slots[np.not_equal(self._engine.keys.names[slots], None)]  # type: ignore[call-overload]

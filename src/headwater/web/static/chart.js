@@ -78,6 +78,7 @@ customElements.define("hw-chart", class extends HTMLElement {
 
   draw() {
     const { lines, events, span } = this.chart, { width, height } = this.paper.getBoundingClientRect();
+    if (width < 150 || height < 60) return; // it is hidden, or has been taken off the page
     const extent = (values) => values.reduce(([low, high], value) => (value === null ? [low, high] : [Math.min(low, value), Math.max(high, value)]), [Infinity, -Infinity]);
     let [start, end] = this.zoom ?? extent(lines.flatMap(({ x }) => x));
     if (start === end) start = Math.min(span?.[0] ?? Infinity, end - MINUTE);
@@ -103,7 +104,7 @@ customElements.define("hw-chart", class extends HTMLElement {
     this.momentAt = (event) => start + Math.min(Math.max((event.clientX - this.paper.getBoundingClientRect().left - left) / (right - left), 0), 1) * (end - start);
     this.paper.replaceChildren(
       ...levels.map((level) => mark(`M${left},${up(level)}H${right}`, left - 8, up(level) + 4, figure(level), "end")),
-      ...timeTicks(start, end, (right - left) / 85).map(([ms, text]) => mark(`M${across(ms)},0V${bottom}`, Math.min(across(ms), width - 22), height - 5, text, "middle")),
+      ...timeTicks(start, end, Math.max((right - left) / 85, 1)).map(([ms, text]) => mark(`M${across(ms)},0V${bottom}`, Math.min(across(ms), width - 22), height - 5, text, "middle")),
       ...events.filter((event) => event.end >= start && event.start <= end).map(shade), ...lines.map(stroke), this.cursor,
     );
   }
