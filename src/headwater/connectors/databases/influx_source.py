@@ -69,9 +69,10 @@ class InfluxSource(DatabaseSource):
 
     def _columns(self, database: Influx) -> tuple[list[str], list[str]]:
         """The tags, and the fields as a query names them: none, if there is no such measurement yet."""
-        tags, fields = (
+        # Fields first: if a first point comes between the two questions, tags without fields do no harm.
+        fields, tags = (
             sorted({row[0] for series in database.query(f"SHOW {kind} KEYS {self._from}") for row in series["values"]})
-            for kind in ("TAG", "FIELD")
+            for kind in ("FIELD", "TAG")
         )
         for setting, known in (("fields", fields), ("where", tags)) if fields else ():
             for name in set(getattr(self.settings, setting)) - set(known):
