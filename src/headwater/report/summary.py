@@ -26,14 +26,19 @@ def rejected_counts(results: Results) -> pl.DataFrame:
     return rejected.sort("count", "source", "reason", descending=[True, False, False]).collect()
 
 
-def reading_lines(results: Results) -> list[tuple[str, str]]:
-    lines = [("Read", ", ".join(f'{counted(count, "row")} of "{name}"' for name, count in results.rows_read.items()))]
-    reasons = [
+def rejection_lines(results: Results) -> list[str]:
+    """The first few reasons, with their counts."""
+    return [
         f'{counted(count, "row" if whole else "value")} of "{source}": {reason}'
         for source, reason, whole, count in rejected_counts(results).rows()
-    ]
+    ][:8]
+
+
+def reading_lines(results: Results) -> list[tuple[str, str]]:
+    lines = [("Read", ", ".join(f'{counted(count, "row")} of "{name}"' for name, count in results.rows_read.items()))]
     lines += [("Data", credit) for credit in results.ledger.plan.flow.credits()]
-    return lines + [("" if place else "Rejected", reason) for place, reason in enumerate(reasons[:8] or ["nothing"])]
+    reasons = rejection_lines(results) or ["nothing"]
+    return lines + [("" if place else "Rejected", reason) for place, reason in enumerate(reasons)]
 
 
 def forecast_lines(results: Results, scores: Scores) -> list[tuple[str, str]]:

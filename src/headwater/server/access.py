@@ -102,6 +102,11 @@ class Caller:
                 403, f'"{org.name}" may have {most:,} {space}s. An administrator can raise its `{quota}`'
             )
 
+    def check_room(self, org: Org) -> None:
+        if self.platform.is_full(org):
+            advice = "Delete something, or ask an administrator for more"
+            raise RefusalError(403, f'the storage of "{org.name}" is full. {advice}')
+
     def version(self, item: Item, number: int | None = None) -> Version:
         """By default the last."""
         if not (version := self.platform.version(self.db, item, number)):

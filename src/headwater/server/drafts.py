@@ -14,7 +14,7 @@ from headwater.engine.backtest import Options, backtest
 from headwater.engine.results import Results
 from headwater.flow.flow import Flow
 from headwater.live.targets import check_sinks
-from headwater.report.summary import forecast_lines, reading_lines
+from headwater.report.summary import forecast_lines, reading_lines, rejection_lines
 from headwater.server.answers import encoded
 from headwater.server.jobs import FORECASTING
 from headwater.server.views import View
@@ -56,7 +56,7 @@ def check_draft(given: Any, samples: Any) -> dict[str, list[str]]:
 def preview_draft(given: Any, samples: Any, stream: str) -> tuple[bytes, list[str]]:
     """Its rows, and what should be said of them."""
     results = _tried(given, samples, PREVIEW, stream)
-    rejected = [f"Rejected: {line}" for _, line in reading_lines(results)[1:] if line != "nothing"]
+    rejected = [f"Rejected: {line}" for line in rejection_lines(results)]
     return encoded(results.scan(stream).tail(100_000).collect(), "arrow"), [*rejected, *results.notes]
 
 
@@ -82,9 +82,9 @@ def _tried(given: Any, samples: Any, size: tuple[int, int], *streams: str) -> Re
     for name in (name for name, source in flow.sources.items() if name not in inputs and source.type != "simulate"):
         advice = "Choose a file or simulated meters as the sample, or deploy the flow and let some readings come"
         raise HeadwaterError(f'"{name}" has no rows yet. {advice}')
-    known = backtests.check(flow, inputs).schemas
-    for stream in set(streams) - known.keys():
-        raise HeadwaterError(f'there is no "{stream}". {suggest(stream, known)}')
+    for stream in streams:
+        if stream not in (known := backtests.check(flow, inputs).schemas):
+            raise HeadwaterError(f'there is no "{stream}". {suggest(stream, known)}')
     return backtest(flow, Options(inputs, also=streams, every_step=not streams))
 
 

@@ -19,7 +19,7 @@ from headwater.engine.backtest import Options
 from headwater.flow.document import read_document
 from headwater.formats.writing import write_table
 from headwater.report.findings import finding_rows
-from headwater.report.summary import reading_lines
+from headwater.report.summary import rejection_lines
 from headwater.server.answers import encoded
 from headwater.server.trials import Trial
 from headwater.store.table import WHOLE
@@ -52,7 +52,7 @@ def read_upload(folder: str, options: dict[str, Any]) -> dict[str, Any]:
         "span": [stamp and f"{stamp.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}" for stamp in (first, last)],
         "notes": [
             *results.notes,
-            *(f"Rejected: {line}" for _, line in reading_lines(results)[1:] if line != "nothing"),
+            *(f"Rejected: {line}" for line in rejection_lines(results)),
         ],
         "findings": list(finding_rows(table, ZoneInfo(zone), _SHOWN)),
     }

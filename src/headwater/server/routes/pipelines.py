@@ -197,8 +197,7 @@ def hand_over(
     platform, run = caller.platform, caller.item(found := caller.org(org, "push", name), "run", name)
     if run.content["kind"] != "stream":
         raise RefusalError(409, f'"{name}" is no stream')
-    if platform.is_full(found):
-        raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
+    caller.check_room(found)
     if not run.content["running"]:
         raise RefusalError(409, f'"{name}" is stopped')
     source = caller.version(run).content["document"]["sources"][READINGS]

@@ -100,8 +100,9 @@ async def upload(
 def uploaded(caller: Asking, org: Name, id: str) -> Response:
     about = (trial := _upload(caller, org, id, "read")).about()
     fields, found = _reading_fields(about.get("options", {})), (about.get("read") or {}).get("settings", {})
-    for name in fields.keys() & found.keys():
-        fields[name].placeholder = fields_of(ReadingSettings.model_json_schema(), found)[name].text
+    for name, inferred in _reading_fields(found).items():
+        if name in found:
+            fields[name].placeholder = inferred.text
     head = pl.read_ipc_stream(trial.folder / "head.arrow") if about.get("read") else None
     return page(
         caller, org, "upload", id=id, about=about, fields=list(fields.values()), head=head, countries=_COUNTRIES
@@ -177,8 +178,7 @@ def _region(text: str) -> str | None:
 
 
 def _new_upload(caller: Caller, org: str, name: str) -> Trial:
-    if caller.platform.is_full(found := caller.org(org, "edit")):
-        raise RefusalError(403, f'the storage of "{org}" is full. Delete something, or ask an administrator for more')
+    caller.check_room(found := caller.org(org, "edit"))
     with caller.changing(found, "upload a file"):
         return caller.platform.trials.upload(found.id, name)
 
